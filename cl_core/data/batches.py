@@ -1,0 +1,98 @@
+"""Reads batches of a scenario's images onto the device."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from cl_core.data.scenario import Scenario
+from cl_core.data.table import ImageStore
+from cl_core.data.transforms import Channels, Transform
+from cl_core.seeding import random_for
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor
+    """(n, 3, size, size), normalised."""
+    labels: Tensor
+    """(n,), numbered in order of arrival."""
+    seeds: tuple[int, ...] = ()
+    """In training, one per image and pass. It does not depend on the batch or worker that the image is in."""
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def split(self, size: int) -> list[Self]:
+        parts = (slice(start, start + size) for start in range(0, len(self), size))
+        return [type(self)(self.images[part], self.labels[part], self.seeds[part]) for part in parts]
+
+    def noise(self, *shape: int) -> Tensor:
+        """Standard normal values (n, *shape), decided by each image's seed."""
+        draws = np.stack([random_for(seed, "noise").standard_normal(shape) for seed in self.seeds])
+        return torch.from_numpy(draws).to(self.images.dtype).to(self.images.device)
+
+
+@dataclass(frozen=True)
+class Request:
+    rows: tuple[int, ...]
+    seeds: tuple[int, ...] = ()
+    """One per row asks for augmented views, and none for evaluation views."""
+
+
+@dataclass(frozen=True)
+class _Decoder(Dataset[Tensor]):
+    store: ImageStore
+    transform: Transform
+
+    def __getitem__(self, request: Request) -> Tensor:
+        seeds = request.seeds or (None,) * len(request.rows)
+        pairs = zip(request.rows, seeds, strict=True)
+        return torch.stack([self.transform(self.store.open(row), seed) for row, seed in pairs])
+
+
+class BatchReader:
+    """One set of loader processes serves the whole sequence, since each takes seconds to spawn."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        transform: Transform,
+        mean_and_std: tuple[Channels, Channels],
+        device: torch.device,
+        dtype: torch.dtype,
+        processes: int,
+    ) -> None:
+        self._labels = torch.from_numpy(scenario.labels)
+        self._mean, self._std = (torch.tensor(v, dtype=dtype, device=device).view(3, 1, 1) for v in mean_and_std)
+        self._requests: list[Request] = []
+        self._loader = DataLoader(
+            _Decoder(scenario.table.images, transform),
+            batch_size=None,
+            sampler=self._requests,
+            num_workers=processes,
+            # Forking a process that runs Ray's or CUDA's threads is unsafe, and macOS spawns anyway.
+            multiprocessing_context="spawn" if processes else None,
+            persistent_workers=processes > 0,
+            worker_init_fn=_leave_signals_to_the_trainer,
+            pin_memory=device.type == "cuda",
+            generator=torch.Generator(),
+        )
+
+    def read(self, requests: Iterable[Request]) -> Iterator[Batch]:
+        self._requests[:] = requests
+        for request, pixels in zip(self._requests, self._loader, strict=True):
+            images = pixels.to(self._mean.device, non_blocking=True).to(self._mean.dtype)
+            labels = self._labels[list(request.rows)].to(self._mean.device)
+            yield Batch((images / 255 - self._mean) / self._std, labels, request.seeds)
+
+
+def _leave_signals_to_the_trainer(_: int) -> None:
+    """Ctrl-C reaches every process of the terminal, and the trainer still needs its next batch to stop cleanly."""
+    import signal
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

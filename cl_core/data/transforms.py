@@ -1,0 +1,71 @@
+"""Turns an image into the backbone's input, for training or for evaluation."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field
+from torch import Tensor
+
+from cl_core.seeding import seeded
+from cl_core.settings import Settings
+
+Augmentation = Literal["autoaugment-cifar10", "autoaugment-imagenet", "crop", "flip", "jitter", "greyscale"]
+Channels = tuple[float, ...]
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class ImageSettings(Settings):
+    augment: list[Augmentation] = Field(default=[])
+    """Training augmentations, applied in this order. `crop` is a random resized crop; without it, training
+    images are resized as test images are."""
+    resize: Literal["stretch", "short-side"] = "stretch"
+    """For evaluation: `stretch` the image to a square, or scale its `short-side`. The centre is then cut out."""
+    centre_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """How much of the resized side that centre covers: 0.875 is 224 of 256."""
+    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    """For that resizing. The random crop is always bilinear."""
+    normalize: Literal["backbone", "imagenet", "none"] = "backbone"
+    """Whose mean and deviation are applied to pixels in [0, 1]."""
+
+    def mean_and_std(self, backbone_mean: Channels, backbone_std: Channels) -> tuple[Channels, Channels]:
+        return {
+            "backbone": (backbone_mean, backbone_std),
+            "imagenet": (IMAGENET_MEAN, IMAGENET_STD),
+            "none": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
+        }[self.normalize]
+
+
+class Transform:
+    """Gives uint8 pixels (3, size, size). They are normalised on the device, which moves a quarter of the bytes."""
+
+    def __init__(self, settings: ImageSettings, size: int) -> None:
+        from torchvision import transforms as T
+
+        side = round(size / settings.centre_share)
+        shape = (side, side) if settings.resize == "stretch" else side
+        resize = [T.Resize(shape, T.InterpolationMode(settings.interpolation)), T.CenterCrop(size)]
+        augmentations = {
+            "autoaugment-cifar10": T.AutoAugment(T.AutoAugmentPolicy.CIFAR10),
+            "autoaugment-imagenet": T.AutoAugment(T.AutoAugmentPolicy.IMAGENET),
+            "crop": T.RandomResizedCrop(size),
+            "flip": T.RandomHorizontalFlip(),
+            "jitter": T.RandomApply([T.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.5),
+            "greyscale": T.RandomGrayscale(p=0.2),
+        }
+        steps = [augmentations[name] for name in settings.augment]
+        self._evaluation: Callable[[Image.Image], Image.Image] = T.Compose(resize)
+        self._training: Callable[[Image.Image], Image.Image] = T.Compose(
+            steps if "crop" in settings.augment else steps + resize
+        )
+
+    def __call__(self, image: Image.Image, seed: int | None = None) -> Tensor:
+        """With a seed, the augmented view that belongs to it; without one, the evaluation view."""
+        if seed is None:
+            view = self._evaluation(image)
+        else:
+            with seeded(seed):
+                view = self._training(image)
+        return torch.from_numpy(np.array(view)).permute(2, 0, 1)

@@ -1,0 +1,38 @@
+"""Everything that decides what an experiment learns."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from cl_core.data.scenario import DataSettings
+from cl_core.data.transforms import ImageSettings
+from cl_core.methods import find_method
+from cl_core.methods.contract import MethodSettings
+from cl_core.models.gaussian import GaussianSettings
+from cl_core.models.loading import BackboneSettings
+from cl_core.settings import Settings
+from cl_core.training.settings import TrainSettings
+
+
+class Experiment(Settings):
+    seed: Annotated[int, Field(ge=0)] = 2024
+    """Decides the class order, the validation images, initial weights, batch order and augmentation."""
+    classifier: Literal["own", "gaussian"] = "own"
+    """What labels a feature: the method's own classifier, or class means with one pooled covariance."""
+    data: DataSettings = DataSettings()
+    images: ImageSettings = ImageSettings()
+    backbone: BackboneSettings = BackboneSettings()
+    method: SerializeAsAny[MethodSettings] = Field(default={})
+    gaussian: GaussianSettings = GaussianSettings()
+    train: TrainSettings = TrainSettings()
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _settings_of_the_named_method(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        name = values.get("name", "cpg")
+        return find_method(name).Settings.model_validate({**values, "name": name})
+
+    def ignored(self) -> dict[str, str]:
+        return {} if self.classifier == "gaussian" else {"gaussian.shrinkage": "classifier is not gaussian"}

@@ -1,0 +1,28 @@
+"""The continual-learning methods, by name."""
+
+import difflib
+import pkgutil
+
+from cl_core.errors import InputError
+from cl_core.methods.contract import Method
+
+METHODS = {
+    "cpg": "cl_core.methods.cpg.method:CPG",
+    "vpt": "cl_core.methods.cpg.method:VPT",
+    "linear-probe": "cl_core.methods.linear_probe:LinearProbe",
+}
+
+
+def find_method(name: str) -> type[Method]:
+    """The class of a built-in method, or of one named as `package.module:Class`."""
+    if not isinstance(name, str) or (name not in METHODS and ":" not in name):
+        nearest = difflib.get_close_matches(str(name).lower(), METHODS, n=1)
+        hint = f"Did you mean {nearest[0]}?" if nearest else f"Use {', '.join(METHODS)} or package.module:Class."
+        raise InputError(f"method.name is {name!r}, which is not a method. {hint}")
+    try:
+        method = pkgutil.resolve_name(METHODS.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"method.name is {name!r}, which could not be imported: {error}.") from None
+    if not (isinstance(method, type) and issubclass(method, Method)):
+        raise InputError(f"method.name is {name!r}, which is not a subclass of cl_core.methods.contract.Method.")
+    return method

@@ -1,0 +1,1 @@
+"""The frozen backbone and the classifiers that read its features."""

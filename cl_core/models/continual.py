@@ -1,0 +1,66 @@
+"""A method and its classifier as one model that grows by tasks."""
+
+import torch
+from torch import Tensor
+
+from cl_core.data.batches import Batch
+from cl_core.data.scenario import Task
+from cl_core.errors import InputError
+from cl_core.experiment import Experiment
+from cl_core.methods import find_method
+from cl_core.methods.contract import TaskWork
+from cl_core.models.gaussian import GaussianClassifier
+from cl_core.models.loading import load_backbone
+from cl_core.precision import uses_bf16
+from cl_core.seeding import seeded
+from cl_core.training.state import Snapshot, under
+
+
+class ContinualModel:
+    def __init__(self, experiment: Experiment, task_count: int, device: torch.device) -> None:
+        self.seed, self.device = experiment.seed, device
+        self.dtype = torch.float64 if experiment.train.precision == "float64" else torch.float32
+        self.backbone = load_backbone(experiment.backbone)
+        self.backbone.bf16 = uses_bf16(experiment.train.precision, device)
+        with seeded(self.seed, "method"):
+            self.method = find_method(experiment.method.name)(experiment.method, self.backbone, task_count)
+        self.method.to(device, self.dtype)
+        self.classifier = GaussianClassifier(experiment.gaussian) if experiment.classifier == "gaussian" else None
+
+    def add_task(self, task: Task) -> None:
+        with seeded(self.seed, "task", task.index):
+            self.method.add_task(task)
+        self.method.to(self.device, self.dtype)
+        if len(task.classes) == 1 and any(parameter.requires_grad for parameter in self.method.parameters()):
+            raise InputError(
+                f"Task {task.index + 1} has a single class. A task is trained by telling its classes apart, so its "
+                "loss would be zero and nothing would be learned. Lower data.tasks until every task has two."
+            )
+
+    def fit_classifier(self, task: Task, work: TaskWork) -> None:
+        if classifier := self.classifier:
+            sums = work.sum_over_task(
+                lambda batch: classifier.sums(self.method(batch).features, batch.labels, task.classes.stop)
+            )
+            classifier.state = work.compute_once(lambda: classifier.fitted(sums))
+
+    def scores(self, batch: Batch) -> Tensor:
+        """Logits (n, all classes seen). No task is named."""
+        return (self.classifier or self.method).scores(self.method(batch).features)
+
+    def weights(self) -> dict[str, Tensor]:
+        """What has trained, without the statistics that only further tasks need."""
+        fitted = {name: self.classifier.state[name] for name in ("weight", "bias")} if self.classifier else {}
+        return under("method", self.method.weights()) | under("classifier", fitted)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        fitted = self.classifier.state if self.classifier else {}
+        return under("method", self.method.state_dict()) | under("classifier", fitted)
+
+    def restore(self, snapshot: Snapshot, tasks: list[Task]) -> None:
+        """Take the state of a snapshot that was made within or after the last of `tasks`."""
+        for task in tasks:
+            self.add_task(task)
+        self.method.load_state_dict(snapshot.part("method"))
+        if self.classifier:
+            self.classifier.state = snapshot.part("classifier")

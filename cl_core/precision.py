@@ -1,0 +1,15 @@
+"""Number formats, and what each device can do."""
+
+import torch
+from torch import Tensor
+
+
+def to_float64(tensor: Tensor) -> Tensor:
+    """Statistics are summed in float64. Apple's GPUs have none, so theirs move to the CPU."""
+    return (tensor.cpu() if tensor.device.type == "mps" else tensor).double()
+
+
+def uses_bf16(precision: str, device: torch.device) -> bool:
+    if precision == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return precision == "bf16"

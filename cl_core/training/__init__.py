@@ -1,0 +1,1 @@
+"""The loop that learns a sequence of tasks, in one process or sharded over many."""

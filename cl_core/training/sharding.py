@@ -1,0 +1,62 @@
+"""Divides a task's images into batches, and each batch among the workers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cl_core.data.batches import Batch, BatchReader, Request
+from cl_core.data.scenario import Task
+from cl_core.errors import Diverged
+from cl_core.precision import to_float64
+from cl_core.seeding import derive_seed, random_for
+from cl_core.training.collectives import Collectives
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One worker's part of a batch."""
+
+    batch: Batch
+    total: int
+    """Images in the whole batch."""
+    counts: bool = True
+    """False for a worker left with no image. It runs a stand-in to learn the shapes, and contributes zeros."""
+
+
+@dataclass(frozen=True)
+class ShardedImages:
+    reader: BatchReader
+    collectives: Collectives
+
+    def epoch(self, task: Task, seed: int, epoch: int, batch_size: int, skip: int = 0) -> Iterator[Shard]:
+        """The shards of one shuffled, augmented pass over the task, after its first `skip` batches."""
+        rows = task.rows["train"]
+        order = random_for(seed, "order", task.index, epoch).permutation(len(rows))
+        batches = [order[start : start + batch_size] for start in range(skip * batch_size, len(rows), batch_size)]
+        shares = [positions[self.collectives.share(len(positions))].tolist() for positions in batches]
+        requests = [
+            Request(tuple(rows[positions].tolist()), tuple(derive_seed(seed, task.index, epoch, p) for p in positions))
+            for positions in (share or [0] for share in shares)
+        ]
+        for batch, whole, share in zip(self.reader.read(requests), batches, shares, strict=True):
+            yield Shard(batch, len(whole), counts=bool(share))
+
+    @torch.no_grad()
+    def sum_over(
+        self, rows: np.ndarray, measure: Callable[[Batch], dict[str, Tensor]], batch_size: int
+    ) -> dict[str, Tensor]:
+        """Sum `measure` over the unaugmented images, each exactly once: float64, on the CPU."""
+        share = rows[self.collectives.share(len(rows))].tolist()
+        mine = share or rows[:1].tolist()
+        requests = [Request(tuple(mine[start : start + batch_size])) for start in range(0, len(mine), batch_size)]
+        sums: dict[str, Tensor] = {}
+        for batch in self.reader.read(requests):
+            for name, value in measure(batch).items():
+                sums[name] = sums[name].add_(to_float64(value)) if name in sums else to_float64(value).clone()
+        totals = self.collectives.sum([value if share else torch.zeros_like(value) for value in sums.values()])
+        if not all(total.isfinite().all() for total in totals):
+            raise Diverged("the model's outputs are not finite")
+        return {name: total.cpu() for name, total in zip(sums, totals, strict=True)}

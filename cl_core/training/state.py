@@ -1,0 +1,46 @@
+"""Where a sequence stands, and all that is needed to go on from there."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from cl_core.metrics import Scores
+
+
+@dataclass
+class Progress:
+    task: int = 0
+    """Tasks finished."""
+    step: int = 0
+    """Steps taken in the next one."""
+    losses: dict[str, list[float]] = field(default_factory=dict)
+    """Each part of the loss at every step since the start."""
+    correct: dict[str, list[list[int]]] = field(default_factory=dict)
+    sizes: dict[str, list[int]] = field(default_factory=dict)
+    """By split, as `Scores` takes them."""
+    seconds: list[float] = field(default_factory=list)
+    """Time spent on each task."""
+
+    @property
+    def steps_taken(self) -> int:
+        return max(map(len, self.losses.values()), default=0)
+
+    def scores(self, tasks: int | None = None) -> dict[str, Scores]:
+        """By split, as they stood after the first `tasks` tasks."""
+        return {split: Scores(rows[:tasks], self.sizes[split]) for split, rows in self.correct.items()}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    progress: Progress
+    tensors: dict[str, Tensor]
+    """Named `method.*`, `classifier.*` and, within a task, `optimizer.*`. The frozen backbone is not among them."""
+
+    def part(self, owner: str) -> dict[str, Tensor]:
+        prefix = f"{owner}."
+        return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
+
+
+def under(owner: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The inverse of `Snapshot.part`, as copies on the CPU."""
+    return {f"{owner}.{name}": value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
