@@ -1,0 +1,24 @@
+"""Perennial's commands as Python functions. Each is imported on first use, so that `--help` answers at once."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cl_core.errors import InputError
+from orchestration.errors import Interrupted, TrainingFailed
+
+if TYPE_CHECKING:
+    from orchestration.commands.check import check
+    from orchestration.commands.recipes import recipes
+    from orchestration.commands.resume import resume
+    from orchestration.commands.run import run
+    from orchestration.commands.status import status
+    from orchestration.commands.sweep import sweep
+    from orchestration.commands.ui import ui
+
+__all__ = ["InputError", "Interrupted", "TrainingFailed", "check", "recipes", "resume", "run", "status", "sweep", "ui"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"orchestration.commands.{name}"), name)

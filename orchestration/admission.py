@@ -1,0 +1,114 @@
+"""Everything that is checked before training, and the record that is written once all of it holds."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from cl_core.data.scenario import Scenario, build_scenario
+from cl_core.data.sources import open_source
+from cl_core.errors import InputError
+from cl_core.models.continual import ContinualModel
+from cl_core.models.loading import backbone_fingerprint
+from orchestration.config.schema import Config
+from orchestration.config.yaml_text import to_yaml
+from orchestration.storage import provenance
+from orchestration.storage.folder import Folder
+from orchestration.storage.record import CONFIG, FORMAT, RECORD, RESULTS, read_record
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run, or one trial of a sweep."""
+
+    name: str
+    folder: Folder
+    config: Config
+
+
+def existing_record(folder: Folder, kind: str) -> dict[str, Any] | None:
+    record = read_record(folder)
+    if record and record["kind"] != kind:
+        raise InputError(f"{folder} holds a {record['kind']}, not a {kind}. Use another --name.")
+    # A sweep's trials are recorded just before the sweep itself.
+    if record is None and set(folder.names()) - {"trials"}:
+        raise InputError(f"{folder} holds files that are not a run. Use another --name.")
+    return record
+
+
+def new_record(kind: str) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "kind": kind,
+        "id": uuid.uuid4().hex,
+        "git_commit": provenance.git_commit(),
+        "versions": provenance.versions(),
+    }
+
+
+def check_runs(runs: list[Run], warn: Callable[[str], None]) -> list[dict[str, Any]]:
+    """Refuse what cannot train or would change a recorded run. Returns the records to write, and writes nothing."""
+    stored = [existing_record(run.folder, "run") for run in runs]
+    for run, record in zip(runs, stored, strict=True):
+        if record:
+            _require_same_settings(run, Config.model_validate(record["config"]))
+    table_of, fingerprint_of, tried = cache(open_source), cache(backbone_fingerprint), set()
+    fresh = new_record("run") | {"started_among": stored.count(None)}
+    records, changed_methods = [], set()
+    for run, record in zip(runs, stored, strict=True):
+        config = run.config
+        scenario = build_scenario(table_of(config.data.source), config.data, config.seed)
+        facts = {"data": scenario.table.fingerprint, "method": provenance.method_source_hash(config.method.name)}
+        if not run.folder.has(RESULTS):
+            facts["backbone"] = fingerprint_of(config.backbone)
+            if (shape := repr(config.identity(through_task=1) | {"seed": 0})) not in tried:
+                tried.add(shape)
+                try_model(config, scenario)
+        if record:
+            _require_same_inputs(run, record, facts)
+            if record["fingerprints"]["method"] != facts["method"]:
+                changed_methods.add(config.method.name)
+        record = record or fresh | {"id": uuid.uuid4().hex, "fingerprints": facts}
+        records.append(record | {"config": config.nested()})
+    for method in sorted(changed_methods):
+        warn(f"the source of {method} has changed since this was started. What was trained before is reused.")
+    return records
+
+
+def write_record(run: Run, record: dict[str, Any]) -> None:
+    run.folder.write_json(RECORD, record)
+    run.folder.write(CONFIG, to_yaml(record["config"]))
+
+
+def try_model(config: Config, scenario: Scenario) -> None:
+    """Build the model as it will be at the last task. This also downloads the backbone, once."""
+    model = ContinualModel(config, len(scenario.tasks), torch.device("cpu"))
+    for task in scenario.tasks:
+        model.add_task(task)
+
+
+def _require_same_settings(run: Run, stored: Config) -> None:
+    before, now = stored.identity(), run.config.identity()
+    differences = [
+        f"  {key}: {before.get(key, 'unused')} -> {now.get(key, 'unused')}"
+        for key in before | now
+        if before.get(key) != now.get(key)
+    ]
+    if differences:
+        heading = f"{run.folder} was started with other settings. Undo these changes, or use another --name:"
+        raise InputError("\n".join([heading, *differences]))
+
+
+def _require_same_inputs(run: Run, record: dict[str, Any], facts: dict[str, str]) -> None:
+    if record["fingerprints"]["data"] != facts["data"]:
+        before, now = record["config"]["data"]["source"], run.config.data.source
+        change = f"the contents of {now} have changed" if before == now else f"data.source: {before} -> {now}"
+        raise InputError(f"{run.folder} was started on other data ({change}). Restore it, or use another --name.")
+    if facts.get("backbone") not in (None, record["fingerprints"]["backbone"]):
+        raise InputError(
+            f"{run.folder} was started with other weights for {run.config.backbone.name}. "
+            "Restore them, or use another --name."
+        )

@@ -1,0 +1,147 @@
+"""The `perennial` command, and the same arguments for the scripts in `experiments/`."""
+
+import argparse
+import re
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import orchestration
+from cl_core.errors import InputError
+from orchestration.errors import TrainingFailed
+
+_RECIPE = "a shipped recipe such as cpg/digits, or a YAML file"
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    parser = _Parser(prog="perennial", description="Continual learning on frozen vision transformers.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    run = command("run", "Learn a sequence of tasks, or go on with it.")
+    run.add_argument("recipe", metavar="RECIPE", help=_RECIPE)
+    _add_training_arguments(run)
+
+    sweep = command("sweep", "Train at several values and seeds, and choose on validation data.")
+    sweep.add_argument("recipe", metavar="RECIPE", help=_RECIPE)
+    sweep.add_argument("--grid", nargs="+", action="extend", default=[], metavar="KEY=A,B,C", help="values to try")
+    _add_sweep_arguments(sweep)
+
+    resume = command("resume", "Go on with a run or a sweep.")
+    resume.add_argument("name", metavar="NAME")
+    _add_overrides(resume, "settings that cannot change results, such as workers=2")
+    _add_storage(resume)
+    resume.add_argument("--no-ray", action="store_true", default=None, help="go on in this process")
+
+    status = command("status", "Show where runs and sweeps stand.")
+    status.add_argument("name", metavar="NAME", nargs="?")
+    _add_storage(status)
+
+    ui = command("ui", "Open MLflow on this machine.")
+    ui.add_argument("--port", type=int, help="default: the first free one from 5000")
+    ui.add_argument("--no-browser", dest="browser", action="store_false", help="only print the address")
+    _add_storage(ui)
+
+    command("recipes", "List the shipped recipes.")
+
+    check = command("check", "Read a recipe and its data, print the tasks, and train nothing.")
+    check.add_argument("recipe", metavar="RECIPE", help=_RECIPE)
+    _add_overrides(check)
+
+    def act() -> None:
+        arguments = _parse(parser, argv)
+        name = arguments.pop("command")
+        if name == "sweep":
+            arguments["grid"] = _grid(arguments["grid"])
+        getattr(orchestration, name)(**arguments)
+
+    exit_after(act)
+
+
+def sweep_script(description: str | None, recipe: str, **flags: tuple[str, str]) -> NoReturn:
+    """The command line of a sweep script. Each of `flags` is a flag's name with its (key, default values)."""
+    parser = _Parser(description=description)
+    parser.add_argument("recipe", metavar="RECIPE", nargs="?", default=recipe, help=f"{_RECIPE} (default: {recipe})")
+    for flag, (key, values) in flags.items():
+        option = "--" + flag.replace("_", "-")
+        parser.add_argument(option, type=_values, default=values, metavar="A,B", help=f"{key} (default: {values})")
+    _add_sweep_arguments(parser)
+
+    def act() -> None:
+        arguments = _parse(parser, None)
+        if "=" in arguments["recipe"] and not Path(arguments["recipe"]).is_file():  # only overrides were given
+            arguments |= {"recipe": recipe, "overrides": [arguments["recipe"], *arguments["overrides"]]}
+        grid = {key: arguments.pop(flag) for flag, (key, _) in flags.items()}
+        orchestration.sweep(**arguments, grid=grid)
+
+    exit_after(act)
+
+
+def exit_after(act: Callable[[], object]) -> NoReturn:
+    """Exit with 0 when done, 2 for bad input, 1 for a failure and 130 when interrupted."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.path.append(str(Path.cwd()))  # for method.name=package.module:Class
+    try:
+        act()
+    except (InputError, TrainingFailed) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Stopped.", file=sys.stderr)
+        sys.exit(130)
+    sys.exit(0)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> dict[str, Any]:
+    """Overrides may stand before, between and after the options."""
+    parsed, rest = parser.parse_known_args(argv)
+    arguments = vars(parsed)
+    if unknown := [word for word in rest if word.startswith("-") or "overrides" not in arguments]:
+        parser.error(f"{unknown[0]} is not an argument")
+    if rest:
+        arguments["overrides"] += rest
+    return arguments
+
+
+def _add_overrides(parser: argparse.ArgumentParser, summary: str = "settings to change; the last one wins") -> None:
+    parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help=summary)
+
+
+def _add_storage(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--storage", help="the folder or URI of all runs (default: $PERENNIAL_STORAGE, or ./runs)")
+
+
+def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_overrides(parser)
+    parser.add_argument("--name", help="its folder in the storage (default: made from the recipe)")
+    _add_storage(parser)
+    parser.add_argument("--no-ray", action="store_true", help="train in this process, for debuggers")
+
+
+def _add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seeds", type=_values, metavar="A,B", help="a trial for each (default: the recipe's seed)")
+    _add_training_arguments(parser)
+
+
+def _values(text: str) -> list[str]:
+    """Split at commas, but not within [brackets], which hold one value of a setting that is a list."""
+    return [value.strip().strip("[]") for value in re.findall(r"\s*\[[^\]]*\]|[^,]+", text) if value.strip()]
+
+
+def _grid(assignments: list[str]) -> dict[str, list[str]]:
+    grid: dict[str, list[str]] = {}
+    for assignment in assignments:
+        key, equals, values = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--grid takes key=a,b,c, not {assignment!r}.")
+        grid.setdefault(key, []).extend(_values(values))
+    return grid

@@ -1,0 +1,1 @@
+"""One module per command. `orchestration` exports each as a function of the same name."""

@@ -1,0 +1,63 @@
+"""`perennial run`: learn one sequence of tasks."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from orchestration.admission import Run, check_runs, write_record
+from orchestration.config.layers import Overrides
+from orchestration.config.resolve import load_config
+from orchestration.config.schema import Config
+from orchestration.errors import TrainingFailed
+from orchestration.launch.job import Job
+from orchestration.launch.session import Session, Stage, open_session
+from orchestration.storage.record import RunState
+from orchestration.storage.store import Location, Store
+
+
+def run(
+    recipe: str | os.PathLike[str],
+    overrides: Overrides = (),
+    *,
+    name: str | None = None,
+    storage: Location = None,
+    no_ray: bool = False,
+) -> dict[str, Any]:
+    """Train a recipe, or go on with it if `name` was started before. Returns the contents of `results.json`."""
+    config = load_config(recipe, overrides)
+    with open_session(Store(storage), default_name(recipe) if name is None else name) as session:
+        return finish_run(session, config, no_ray)
+
+
+def default_name(recipe: str | os.PathLike[str]) -> str:
+    return Path(recipe).stem if Path(recipe).is_file() else os.fspath(recipe).replace("/", "-")
+
+
+def finish_run(session: Session, config: Config, no_ray: bool) -> dict[str, Any]:
+    this = Run(session.name, session.root, config)
+    (record,) = check_runs([this], session.terminal.warn)
+    job = Job("", config.nested(), session.root, session.root)
+    session.train([Stage("layout", [job], config, 1)], no_ray, lambda: write_record(this, record | {"no_ray": no_ray}))
+    state = RunState.of(session.root)
+    if state.results:
+        _show(session, state.results)
+    session.tracker.sync(final=True)
+    if not state.results:
+        raise TrainingFailed(f"{session.name} failed: {state.failure}")
+    return state.results
+
+
+def _show(session: Session, results: dict[str, Any]) -> None:
+    splits = {"test": results} | ({"validation": results["validation"]} if results["validation"] else {})
+    figures = {
+        "final_accuracy": "final accuracy",
+        "average_incremental_accuracy": "average incremental accuracy",
+        "forgetting": "forgetting",
+    }
+    rows = [
+        [split, *("undefined" if found[key] is None else f"{found[key]:.2f}" for key in figures)]
+        for split, found in splits.items()
+    ]
+    session.terminal.table(["%", *figures.values()], rows)
+    session.terminal.say(f"Results and model: {session.root}")
+    session.say_where_to_look()

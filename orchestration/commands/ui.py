@@ -1,0 +1,84 @@
+"""`perennial ui`: MLflow's interface, on loopback only."""
+
+import importlib.util
+import os
+import socket
+import subprocess
+import sys
+import time
+import webbrowser
+from urllib.parse import urlsplit
+
+from cl_core.errors import InputError
+from orchestration.storage.store import Location, Store
+from orchestration.terminal import Terminal
+from orchestration.tracking.backend import ENVIRONMENT, default_database, tracking_uri
+
+_HOST = "127.0.0.1"
+
+
+def ui(*, storage: Location = None, port: int | None = None, browser: bool = True) -> None:
+    """Serve until interrupted, on `port` or the first free one from 5000."""
+    store = Store(storage)
+    uri = tracking_uri(store)
+    with Terminal() as terminal:
+        if uri.startswith(("http://", "https://")):
+            parts = urlsplit(uri)
+            _announce(terminal, parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), browser)
+            return
+        if importlib.util.find_spec("mlflow") is None:
+            raise InputError("MLflow is not installed. Install it; `perennial resume NAME` then sends it a run.")
+        if "MLFLOW_TRACKING_URI" not in os.environ and not default_database(store).exists():
+            raise InputError(f"{store.root} has no MLflow store yet. Train something, or name another --storage.")
+        port = _free_port(port)
+        log = store.local / ".logs" / "mlflow.db.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
+        with log.open("a") as file:
+            server = subprocess.Popen(command, env=ENVIRONMENT | os.environ | settings, stdout=file, stderr=file)
+        try:
+            terminal.say("Starting MLflow. Ctrl-C ends it.")
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                _announce(terminal, f"http://{_HOST}:{port}/#/experiments", browser)
+            if server.wait():
+                raise InputError(f"MLflow's server ended with an error. See {terminal.path(log)}.")
+        finally:
+            _end(server)
+
+
+def _announce(terminal: Terminal, address: str, browser: bool) -> None:
+    terminal.say(f"MLflow is at {address}")
+    has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if browser and has_screen:
+        webbrowser.open(address)
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in range(5000, 5100) if wanted is None else [wanted]:
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform == "linux")
+            try:
+                probe.bind((_HOST, port))
+            except (OSError, OverflowError):
+                continue
+            return probe.getsockname()[1]
+    raise InputError(f"Port {wanted or 5000} is not free. Name another with --port.")
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
+
+
+def _end(server: "subprocess.Popen[bytes]") -> None:
+    """MLflow's command starts the web server as its child, and does not always take it along."""
+    import psutil
+
+    if server.poll() is None:
+        family = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
+        for process in family:
+            process.terminate()
+        psutil.wait_procs(family, timeout=10)

@@ -1,0 +1,41 @@
+"""An experiment, plus the settings about where it runs and what is kept."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from cl_core.experiment import Experiment
+from cl_core.settings import NEVER
+
+
+class Config(Experiment):
+    workers: Annotated[PositiveInt | Literal["auto"], NEVER] = "auto"
+    """Processes that share each batch of a run or trial. `auto` divides the devices among the trials."""
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], NEVER] = "auto"
+    """`auto` is `cuda` where there is a GPU, else `cpu`."""
+    retries: Annotated[NonNegativeInt, NEVER] = 2
+    """How often Ray restarts a crashed run or trial from its checkpoint. Bad input and NaN are never retried."""
+    keep_covariances: Annotated[NonNegativeInt | Literal["all"], NEVER] = "all"
+    """Store the covariances of only the last so many tasks. ViT-B's take 57 MB a task."""
+
+    @model_validator(mode="after")
+    def _device_has_the_precision(self) -> Self:
+        if self.device == "mps" and self.train.precision == "float64":
+            raise ValueError("train.precision is float64, which device=mps lacks. Use float32, or device=cpu")
+        return self
+
+    def nested(self) -> dict[str, Any]:
+        """The values in effect, as a recipe file holds them."""
+        return nest(self.in_effect())
+
+
+def nest(values: dict[str, Any]) -> dict[str, Any]:
+    """Dotted keys as nested groups, after the keys that are in no group."""
+    nested: dict[str, Any] = {}
+    for key, value in sorted(values.items(), key=lambda item: "." in item[0]):
+        *groups, name = key.split(".")
+        group = nested
+        for part in groups:
+            group = group.setdefault(part, {})
+        group[name] = value
+    return nested

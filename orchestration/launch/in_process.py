@@ -1,0 +1,44 @@
+"""`--no-ray`: jobs run one after another in the calling thread, where a debugger can reach them."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from cl_core.errors import InputError
+from orchestration.config.schema import Config
+from orchestration.launch.job import Job
+from orchestration.launch.layout import Layout, plan_layout
+from orchestration.launch.machine import this_machine
+from orchestration.launch.worker import train
+from orchestration.storage.record import record_failure
+
+
+class InProcess:
+    place = "in this process"
+
+    def __init__(self, log: Path) -> None:
+        self.log = log
+
+    def layout(self, config: Config, trials: int) -> Layout:
+        if config.workers not in ("auto", 1):
+            raise InputError(f"workers is {config.workers}, but --no-ray runs a single process. Remove one of them.")
+        layout = plan_layout([this_machine(config.device)], config.device, 1, 1, config.train.batch_size)
+        return Layout("cpu", 1, 1, torch.get_num_threads()) if layout.device == "cpu" else layout
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        yield
+
+    def run(self, jobs: list[Job], layout: Layout) -> None:
+        for job in jobs:
+            try:
+                train(job, torch.device(layout.device), layout.spare_cores)
+            except Exception as error:
+                with self.log.open("a") as log:
+                    traceback.print_exc(file=log)
+                record_failure(job.folder, f"{type(error).__name__}: {error} (the traceback is in {self.log})")
+                if not job.label:  # a lone run's traceback is what its debugger needs
+                    raise

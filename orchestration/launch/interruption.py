@@ -1,0 +1,36 @@
+"""Turns Ctrl-C and SIGTERM into a request that workers honour at their next step."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from orchestration.storage.folder import Folder
+from orchestration.storage.record import STOP
+
+
+class StopRequest:
+    def __init__(self, root: Folder) -> None:
+        self.root = root
+        self.made_at: float | None = None
+
+    @contextmanager
+    def on_signals(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if self.made_at is None:
+            self.made_at = time.monotonic()
+            self.root.write(STOP, b"", durable=False)
+        elif time.monotonic() - self.made_at > 1:  # wrappers such as `timeout` deliver one signal twice
+            raise KeyboardInterrupt

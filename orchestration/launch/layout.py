@@ -1,0 +1,82 @@
+"""Divides the devices among trials, so that everything that is started can also be placed."""
+
+import math
+from dataclasses import dataclass
+
+from cl_core.errors import InputError
+
+_MOST_CPU_WORKERS = 8
+"""Beyond this, `auto` gives a trial's workers more threads instead."""
+_MOST_LOADERS = 8
+_WORKER_BYTES = 1.5 * 2**30
+"""What a CPU worker takes before it sees an image."""
+
+
+@dataclass(frozen=True)
+class Node:
+    cores: int
+    gpus: int
+    memory: float
+
+
+@dataclass(frozen=True)
+class Layout:
+    device: str
+    workers: int
+    """Per trial."""
+    at_once: int
+    """Trials."""
+    cores: float
+    """Per worker. Below 1 where workers outnumber the cores."""
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cores)) if self.device == "cpu" else 1
+
+    @property
+    def spare_cores(self) -> int:
+        """Free to decode images, beside a worker that computes on a GPU."""
+        return 0 if self.device == "cpu" else min(_MOST_LOADERS, max(0, int(self.cores) - 1))
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """What Ray reserves for a worker."""
+        return {"GPU": 1} if self.device == "cuda" else {"CPU": self.cores}
+
+    def __str__(self) -> str:
+        each = "1 GPU" if self.device != "cpu" else count(self.cores, "core")
+        return f"{count(self.workers, 'worker')} with {each}{' each' if self.workers > 1 else ''}"
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'' if number == 1 else 's'}"
+
+
+def plan_layout(nodes: list[Node], device: str, workers: int | str, trials: int, batch_size: int) -> Layout:
+    cores, gpus = sum(node.cores for node in nodes), sum(node.gpus for node in nodes)
+    if device == "auto":
+        device = "cuda" if gpus else "cpu"
+    if device == "cuda" and not gpus:
+        raise InputError("device is cuda, but there is no GPU that PyTorch can use. Use device=cpu or device=auto.")
+    if device == "cpu" and not cores:
+        raise InputError("The Ray cluster has no CPU to train on. Start a node that has one.")
+    slots = {"cuda": gpus, "mps": 1}.get(device) or min(
+        cores, max(1, int(sum(n.memory for n in nodes) / _WORKER_BYTES))
+    )
+    if isinstance(workers, str):
+        workers = min(max(1, slots // trials), batch_size, _MOST_CPU_WORKERS if device == "cpu" else slots)
+    if device != "cpu" and workers > slots:
+        raise InputError(f"workers is {workers}, but there is only {count(slots, 'GPU')}. Use {slots} or fewer.")
+    at_once = min(trials, max(1, slots // workers))
+    if device == "cuda":
+        return Layout(device, workers, at_once, min(node.cores // node.gpus for node in nodes if node.gpus))
+    return Layout(device, workers, at_once, _cores_each(nodes, workers * at_once))
+
+
+def _cores_each(nodes: list[Node], workers: int) -> float:
+    """The most cores that each of the workers can have, given that none may span two nodes."""
+    for cores in range(max(node.cores for node in nodes), 0, -1):
+        if sum(node.cores // cores for node in nodes) >= workers:
+            return cores
+    per_core = math.ceil(workers / sum(node.cores for node in nodes))
+    return math.floor(100 / per_core) / 100

@@ -1,0 +1,107 @@
+"""Runs jobs through Ray: Train shards one job over workers, and Tune runs several at once.
+
+Ray's own checkpoints and `Tuner.restore` are not used. A job that is started again finds its place in its folder.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from orchestration.launch.job import Job
+from orchestration.launch.layout import Layout
+from orchestration.storage.folder import Folder
+from orchestration.storage.record import RunState, record_failure
+
+
+def run_with_train(job: Job, layout: Layout) -> None:
+    """One worker group serves the job's whole sequence of tasks."""
+    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.torch import TorchTrainer
+
+    if not job.should_start():
+        return
+    with _scratch(job.root) as storage:
+        trainer = TorchTrainer(
+            _train_as_worker,
+            train_loop_config={"job": job, "layout": layout},
+            scaling_config=ScalingConfig(
+                num_workers=layout.workers, use_gpu=layout.device == "cuda", resources_per_worker=layout.resources
+            ),
+            run_config=RunConfig(**storage, failure_config=FailureConfig(max_failures=job.config["retries"])),
+        )
+        try:
+            trainer.fit()
+        except TrainingFailedError as error:
+            _record_crash(job, error)
+
+
+def run_with_tune(jobs: list[Job], layout: Layout) -> None:
+    from ray import tune
+
+    by_label = {job.label: job for job in jobs}
+    sharded = layout.workers > 1
+
+    def trial(point: dict[str, str]) -> None:
+        job = by_label[point["trial"]]
+        if sharded:
+            run_with_train(job, layout)
+        else:  # a lone worker needs no process group, and its reused actor has PyTorch imported already
+            _train_here(job, layout)
+        results = RunState.of(job.folder).results
+        if results and results["validation"]:
+            tune.report({"validation_final_accuracy": results["validation"]["final_accuracy"]})
+
+    # A sharded trial only waits for its workers. If it held a core, waiting trials could starve them for ever.
+    resources = tune.PlacementGroupFactory([{"memory": 2**20} if sharded else layout.resources])
+    with _scratch(jobs[0].root) as storage:
+        outcomes = tune.Tuner(
+            tune.with_resources(trial, resources),
+            param_space={"trial": tune.grid_search(list(by_label))},
+            tune_config=tune.TuneConfig(
+                max_concurrent_trials=layout.at_once, reuse_actors=True, trial_dirname_creator=lambda t: t.trial_id
+            ),
+            run_config=tune.RunConfig(
+                **storage,
+                verbose=0,
+                failure_config=tune.FailureConfig(max_failures=0 if sharded else jobs[0].config["retries"]),
+            ),
+        ).fit()
+        for outcome in outcomes:
+            if outcome.error and outcome.config:
+                _record_crash(by_label[outcome.config["trial"]], outcome.error)
+
+
+def _train_as_worker(arguments: dict[str, Any]) -> None:
+    from cl_core.training.collectives import Collectives
+
+    _train_here(arguments["job"], arguments["layout"], collectives=Collectives.of_process_group())
+
+
+def _train_here(job: Job, layout: Layout, **group: Any) -> None:
+    import torch
+
+    from orchestration.launch.worker import train
+
+    torch.set_num_threads(layout.threads)
+    # Ray has made this worker's GPU the current one.
+    device = (
+        torch.device("cuda", torch.cuda.current_device()) if layout.device == "cuda" else torch.device(layout.device)
+    )
+    train(job, device, layout.spare_cores, **group)
+
+
+@contextmanager
+def _scratch(root: Folder) -> Iterator[dict[str, Any]]:
+    """Where Ray keeps its own state. It must be on storage that all nodes reach, and is never read again."""
+    parent, name = root / ".ray", uuid.uuid4().hex
+    try:
+        yield {"name": name, "storage_path": parent.path, "storage_filesystem": parent.filesystem}
+    finally:
+        (parent / name).delete_tree()
+
+
+def _record_crash(job: Job, error: Exception) -> None:
+    if not job.should_stop():
+        last_line = str(error).strip().splitlines()[-1]
+        record_failure(job.folder, f"{last_line} (the traceback is in the run's log)")

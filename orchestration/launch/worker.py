@@ -1,0 +1,37 @@
+"""Trains one job, as one of its workers. Ray Train, Ray Tune and `--no-ray` all end up here."""
+
+import sys
+
+import torch
+
+from cl_core.data.scenario import load_scenario
+from cl_core.errors import Diverged, InputError
+from cl_core.training.collectives import Collectives
+from cl_core.training.sequence import ALONE, Learner
+from orchestration.config.schema import Config
+from orchestration.launch.job import Job
+from orchestration.launch.recorder import Recorder
+from orchestration.storage.record import record_failure
+
+
+def train(job: Job, device: torch.device, spare_cores: int, collectives: Collectives = ALONE) -> None:
+    if not collectives.compute_once(job.should_start):
+        return
+    sys.path += [path for path in job.import_paths if path not in sys.path]
+    try:
+        config = Config.model_validate(job.config)
+        scenario = load_scenario(config.data, config.seed)
+        learner = Learner(config, scenario, device, collectives, spare_cores)
+        recorder = Recorder(job, config, scenario)
+        if snapshot := collectives.compute_once(recorder.starting_point):
+            learner.restore(snapshot)
+            del snapshot
+        if learner.run(recorder, job.through_task) and collectives.rank == 0:
+            recorder.finish(learner)
+    except Diverged as error:  # all workers see the same numbers, so all arrive here
+        if collectives.rank == 0:
+            record_failure(job.folder, f"{error}. The last good checkpoint is kept. A lower train.lr may help.")
+    except InputError as error:
+        record_failure(job.folder, str(error))
+        if collectives.size > 1:
+            raise  # the others may be waiting for this worker; Ray's retry then finds the failure and ends

@@ -1,0 +1,1 @@
+"""Sweeps: which trials there are, what they share, and which one wins."""

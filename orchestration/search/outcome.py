@@ -1,0 +1,62 @@
+"""How a sweep ends: its table, its plots, and the winner as a recipe."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestration.config.schema import nest
+from orchestration.config.yaml_text import to_yaml
+from orchestration.launch.session import Session
+from orchestration.reporting.sweep_plot import plot_over
+from orchestration.reporting.trials import Setting, choose, show_value, show_values, to_parquet, trial_row
+from orchestration.search.grid import Trial
+from orchestration.storage.record import RunState
+
+BEST, TABLE = "best.yaml", "trials.parquet"
+_COLUMNS = {
+    "validation_final_accuracy": "validation\naccuracy",
+    "final_accuracy": "test\naccuracy",
+    "average_incremental_accuracy": "test average\nincremental",
+    "forgetting": "test\nforgetting",
+}
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    trials: list[dict[str, Any]]
+    """The rows of `trials.parquet`."""
+    chosen: dict[str, Any] | None
+    """The searched values with the best mean validation accuracy."""
+
+
+def conclude(session: Session, trials: list[Trial]) -> SweepResult:
+    rows = [trial_row(trial.name, trial.config.in_effect(), RunState.of(trial.folder)) for trial in trials]
+    by_values: dict[str, Setting] = {}
+    for trial, row in zip(trials, rows, strict=True):
+        by_values.setdefault(show_values(trial.values), Setting(trial.values, [])).rows.append(row)
+    settings, root, terminal = list(by_values.values()), session.root, session.terminal
+    chosen, keys = choose(settings), list(trials[0].values)
+
+    root.write(TABLE, to_parquet(rows))
+    plots = {f"{Path(key).suffix[1:] or key}.png": key for key in keys if any(s.finished for s in settings)}
+    for file, key in plots.items():
+        root.write(file, plot_over(key, settings, chosen, session.name))
+
+    table = [
+        [*map(show_value, s.values.values()), f"{s.finished}/{len(s.rows)}", *map(s.cell, _COLUMNS)] for s in settings
+    ]
+    terminal.table([*keys, "seeds", *_COLUMNS.values()], table)
+    if chosen:
+        winner = next(trial for trial in trials if trial.values == chosen.values)
+        root.write(BEST, to_yaml(nest(winner.config.in_effect() | {"data.validation": 0.0})))
+        if keys:
+            terminal.say(f"Chosen on validation data: {show_values(chosen.values)}")
+        command = session.store.command("run", str(root / BEST), "--name", f"{session.name}-best")
+        terminal.say(f"Train it on all training images: {command}")
+    elif not trials[0].config.data.validation:
+        terminal.say("Nothing is chosen: data.validation is 0, and test images never choose.")
+    terminal.say(f"Table: {root / TABLE}")
+    for file in plots:
+        terminal.say(f"Plot: {root / file}")
+    session.say_where_to_look()
+    return SweepResult(rows, chosen.values if chosen else None)

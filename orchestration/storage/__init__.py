@@ -1,0 +1,1 @@
+"""The run folder, which is the record of an experiment."""

@@ -1,0 +1,106 @@
+"""A folder on a local disk or in an object store, whose files are written whole or not at all."""
+
+import json
+import os
+import re
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pyarrow import fs
+
+_PARTIAL = ".partial"
+
+
+@cache
+def _open(location: str) -> tuple[fs.FileSystem, str]:
+    return fs.FileSystem.from_uri(location) if "://" in location else (fs.LocalFileSystem(), location)
+
+
+@dataclass(frozen=True)
+class Folder:
+    location: str
+    """An absolute path, or a URI that pyarrow opens."""
+    parts: tuple[str, ...] = ()
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.location, (*self.parts, name))
+
+    def __str__(self) -> str:
+        """For people: relative where that is shorter, and without a URI's credentials."""
+        if local := self.local:
+            return str(local.relative_to(Path.cwd()) if local.is_relative_to(Path.cwd()) else local)
+        return "/".join([re.sub(r"(?<=://).*@|\?.*", "", self.location).rstrip("/"), *self.parts])
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _open(self.location)[0]
+
+    @property
+    def path(self) -> str:
+        """Within `filesystem`."""
+        return "/".join([_open(self.location)[1].rstrip("/"), *self.parts])
+
+    @property
+    def local(self) -> Path | None:
+        return Path(self.path) if isinstance(self.filesystem, fs.LocalFileSystem) else None
+
+    def has(self, name: str) -> bool:
+        return self.filesystem.get_file_info((self / name).path).type != fs.FileType.NotFound
+
+    def names(self) -> list[str]:
+        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return sorted(entry.base_name for entry in entries if not entry.base_name.endswith(_PARTIAL))
+
+    def read(self, name: str) -> bytes:
+        with self.filesystem.open_input_stream((self / name).path, compression=None) as stream:
+            return stream.read()
+
+    def read_json(self, name: str) -> Any:
+        """None if there is no such file."""
+        try:
+            return json.loads(self.read(name))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
+        """Without `durable`, the file is still replaced in one step but may not survive a power cut."""
+        if (local := self.local) is None:  # an object appears only once it is complete
+            with self.filesystem.open_output_stream((self / name).path, compression=None) as stream:
+                stream.write(content)
+            return
+        local.mkdir(parents=True, exist_ok=True)
+        partial = local / f".{uuid.uuid4().hex}{_PARTIAL}"
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(local / name)
+        finally:
+            partial.unlink(missing_ok=True)
+        if durable:
+            descriptor = os.open(local, os.O_RDONLY)
+            with suppress(OSError):  # some network file systems cannot sync a folder
+                os.fsync(descriptor)
+            os.close(descriptor)
+
+    def write_json(self, name: str, document: Any, *, durable: bool = True) -> None:
+        self.write(name, json.dumps(document, indent=1, ensure_ascii=False).encode(), durable=durable)
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file((self / name).path)
+
+    def delete_tree(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_dir(self.path)
+
+    def delete_partial_files(self) -> None:
+        """Remove what killed writers left behind, here and below."""
+        for partial in self.local.rglob(f".*{_PARTIAL}") if self.local else ():
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,56 @@
+"""Which code made a run."""
+
+import hashlib
+import inspect
+import json
+import platform
+import subprocess
+import sys
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from cl_core.methods import find_method
+from cl_core.methods.contract import Method
+
+_PACKAGES = ("perennial", "torch", "torchvision", "timm", "numpy", "pillow", "pyarrow", "pot", "ray", "mlflow")
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def git_commit() -> str | None:
+    """Perennial's own commit, from its checkout or from the git URL that it was installed from."""
+    here = Path(__file__)
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], cwd=here.parent, capture_output=True, text=True, check=True).stdout
+
+    with suppress(OSError, subprocess.CalledProcessError):
+        git("ls-files", "--error-unmatch", here.name)  # an environment may lie within someone else's repository
+        changed = git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+        return git("rev-parse", "HEAD").strip() + ("-dirty" if changed else "")
+    with suppress(metadata.PackageNotFoundError, KeyError):
+        origin = json.loads(metadata.distribution("perennial").read_text("direct_url.json") or "{}")
+        return origin["vcs_info"]["commit_id"]
+    return None
+
+
+def method_source_hash(name: str) -> str:
+    """Covers the modules of the method and its bases, and those that they use from their own packages."""
+    modules = set()
+    for base in find_method(name).__mro__:
+        if issubclass(base, Method):
+            module = sys.modules[base.__module__]
+            used = (inspect.getmodule(value) for value in vars(module).values())
+            modules |= {module, *(other for other in used if other and other.__package__ == module.__package__ != "")}
+    digest = hashlib.sha256()
+    for module in sorted(modules, key=lambda module: module.__name__):
+        with suppress(OSError, TypeError):  # a class defined in a notebook has no file
+            digest.update(Path(inspect.getfile(module)).read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,31 @@
+"""Runs the loop in a real gloo process group, without Ray."""
+
+import os
+import pickle
+import sys
+
+import torch
+import torch.distributed as dist
+
+from cl_core.training.collectives import Collectives
+from cl_core.training.sequence import Learner
+
+
+def learned_by_workers(experiments, workers, folder):
+    """The last snapshot of each (config, scenario). Starting the processes is the cost, so they serve all."""
+    torch.multiprocessing.spawn(_work, (experiments, workers, folder), nprocs=workers)
+    return pickle.loads((folder / "snapshots").read_bytes())
+
+
+def _work(rank, experiments, workers, folder):
+    torch.set_num_threads(1)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    dist.init_process_group("gloo", init_method=(folder / "rendezvous").as_uri(), rank=rank, world_size=workers)
+    snapshots = []
+    for config, scenario in experiments:
+        learner = Learner(config, scenario, collectives=Collectives.of_process_group())
+        learner.run()
+        snapshots.append(learner.snapshot())
+    if rank == workers - 1:  # the first worker's state is right by construction; the others must match it
+        (folder / "snapshots").write_bytes(pickle.dumps(snapshots))
+    dist.destroy_process_group()
