@@ -17,7 +17,13 @@ class DataSettings(Settings):
     # The data's fingerprint decides whether a run may resume, so the data itself is free to move.
     source: Annotated[str, NEVER, LOCAL_PATH] = "digits"
     """`digits`, or a folder of Parquet files."""
-    tasks: PositiveInt = 5
+    split: Literal["auto", "imagenet-r-cpg", "imagenet-r-evoprompt", "domainnet-cpg", "core50"] = "auto"
+    """A benchmark's published split."""
+    scenario: Literal["classes", "domains"] = "classes"
+    """Each task brings new `classes`, or the same classes in new `domains`."""
+    test_domains: list[str] = Field(default=[])
+    """Test on these domains, and train on the others."""
+    tasks: PositiveInt | Literal["auto"] = 5
     """How many tasks the classes are divided into. 1 is joint training."""
     classes: PositiveInt | None = None
     """Use only the first so many classes of the class order."""
@@ -43,6 +49,8 @@ class Task:
     """Its labels. Classes are numbered in the order in which they arrive."""
     rows: dict[str, np.ndarray]
     """Its rows of the image table, under `train`, `test` and, if any are held out, `validation`."""
+    name: str | None = None
+    """Its domain, or its name in a manifest."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,8 @@ class Scenario:
     """Per row of the table, the label in order of arrival, or -1 for a class that is not used."""
     class_names: list[str]
     """In order of arrival."""
+    class_texts: list[str]
+    """The same classes in words, for a text encoder: `great white shark` for `n01484850`."""
 
 
 def load_scenario(settings: DataSettings, seed: int) -> Scenario:
@@ -68,7 +78,8 @@ def build_scenario(table: ImageTable, settings: DataSettings, seed: int) -> Scen
         tasks.append(Task(index, range(members[0], members[-1] + 1), rows))
     arrival = np.full(len(table.class_names), -1)
     arrival[order] = np.arange(len(order))
-    return Scenario(table, tasks, arrival[table.labels], [table.class_names[label] for label in order])
+    names = [table.class_names[label] for label in order]
+    return Scenario(table, tasks, arrival[table.labels], names, [name.replace("_", " ") for name in names])
 
 
 def _class_order(table: ImageTable, settings: DataSettings, seed: int) -> np.ndarray:

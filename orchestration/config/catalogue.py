@@ -1,32 +1,94 @@
-"""The shipped recipes. `method/benchmark` joins a method's part to a benchmark's part."""
+"""The shipped parts. A recipe `method/benchmark` joins a method's part to a benchmark's part."""
 
 import difflib
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel, ConfigDict
 
 from cl_core.errors import InputError
 from orchestration.config.yaml_text import read_yaml
 
 _PARTS = Path(__file__).parents[1] / "recipes"
+Block = dict[str, Any]
+"""Settings as a recipe file holds them. Those that no paper or program states stand under `inferred`."""
 
 
-def descriptions(kind: str) -> dict[str, str]:
-    """The `methods` or the `benchmarks`, each with its one-line description."""
-    return {path.stem: read_yaml(path)["description"] for path in sorted((_PARTS / kind).glob("*.yaml"))}
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    description: str
+    settings: Block = {}
+
+
+class MethodPart(_Part):
+    extends: str | None = None
+    published: list[str] | None = None
+    """The benchmarks and families on which its paper reports it."""
+    paper: Block = {}
+    benchmarks: dict[str, Block] = {}
+    requires: Block = {}
+
+
+class BenchmarkPart(_Part):
+    papers: bool = False
+    """It is one of the papers' benchmarks, on which each method follows its own paper."""
+    tasks: list[int] = []
+    """Makes it a family, with a benchmark `family-N` for each."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    family: str
+    part: BenchmarkPart
+    tasks: int | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    lineage: list[MethodPart]
+    """The method's part, after those that it extends."""
+    benchmark: Benchmark
+
+    @property
+    def is_published(self) -> bool:
+        lists = [part.published for part in self.lineage if part.published is not None]
+        return bool(lists and {self.benchmark.name, self.benchmark.family} & set(lists[-1]))
+
+
+@cache
+def methods() -> dict[str, MethodPart]:
+    return {name: MethodPart(**document) for name, document in _documents("methods").items()}
+
+
+@cache
+def benchmarks() -> dict[str, Benchmark]:
+    found = {}
+    for family, document in _documents("benchmarks").items():
+        part = BenchmarkPart(**document)
+        sizes: dict[str, int | None] = {f"{family}-{tasks}": tasks for tasks in part.tasks} or {family: None}
+        found |= {name: Benchmark(name, family, part, tasks) for name, tasks in sizes.items()}
+    return found
 
 
 def recipe_names() -> list[str]:
-    benchmarks = descriptions("benchmarks")
-    return [f"{method}/{benchmark}" for method in descriptions("methods") for benchmark in benchmarks]
+    return [f"{method}/{benchmark}" for method in methods() for benchmark in benchmarks()]
 
 
-def shipped_settings(name: str) -> list[dict[str, Any]]:
-    """The recipe's groups of settings, weakest first: the method's, the benchmark's, the method's on it."""
+def find_recipe(name: str) -> Recipe:
     if name not in (names := recipe_names()):
         nearest = difflib.get_close_matches(name.lower(), names, n=1)
         hint = f"Did you mean {nearest[0]}?" if nearest else "`perennial recipes` lists them."
         raise InputError(f"{name!r} is neither a file nor a shipped recipe. {hint}")
-    method_name, benchmark_name = name.split("/")
-    method = read_yaml(_PARTS / "methods" / f"{method_name}.yaml")
-    benchmark = read_yaml(_PARTS / "benchmarks" / f"{benchmark_name}.yaml")
-    return [method["settings"], benchmark["settings"], method.get("benchmarks", {}).get(benchmark_name, {})]
+    method, benchmark = name.split("/")
+    lineage = [methods()[method]]
+    while parent := lineage[0].extends:
+        lineage.insert(0, methods()[parent])
+    return Recipe(lineage, benchmarks()[benchmark])
+
+
+def _documents(kind: str) -> dict[str, dict[str, Any]]:
+    paths = sorted((_PARTS / kind).glob("*.yaml"), key=lambda path: path.stem)
+    return {path.stem: read_yaml(path) for path in paths}

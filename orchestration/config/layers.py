@@ -1,17 +1,19 @@
 """Gathers settings from a recipe, the recipes that it extends, and overrides, before any is checked."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cl_core.errors import InputError
-from orchestration.config.catalogue import shipped_settings
+from orchestration.config.catalogue import Block, Recipe, find_recipe
 from orchestration.config.yaml_text import parse_yaml, read_yaml
 
 Overrides = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or `key=value` texts as on the command line."""
+FOOTING = ("seed", "data.", "images.", "backbone.", "train.epochs", "train.batch_size")
+"""The keys that must agree for a fair comparison of methods."""
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,18 @@ class Layer:
     folder: Path | None = None
     """Where its relative paths start. Only what a user wrote has one."""
     file: Path | None = None
+    shipped: bool = False
+    """It is the first layer of a shipped recipe."""
+    paper_footing: bool = False
+    """It holds a paper's own footing, which `footing=common` leaves out."""
+    inferred: bool = False
+    """No paper or released program states these values."""
 
 
 def recipe_layers(recipe: str | os.PathLike[str], _extending: tuple[Path, ...] = ()) -> list[Layer]:
     file = Path(recipe).expanduser()
     if not file.is_file():
-        return [Layer(flatten(settings)) for settings in shipped_settings(os.fspath(recipe))]
+        return shipped_layers(find_recipe(os.fspath(recipe)))
     if file.resolve() in _extending:
         raise InputError(f"{file} extends itself.")
     values = flatten(read_yaml(file))
@@ -36,6 +44,51 @@ def recipe_layers(recipe: str | os.PathLike[str], _extending: tuple[Path, ...] =
         return [own]
     beside = file.parent / str(parent)
     return [*recipe_layers(beside if beside.is_file() else str(parent), (*_extending, file.resolve())), own]
+
+
+def shipped_layers(recipe: Recipe) -> list[Layer]:
+    """Weakest first: the benchmark's part, then each method part from the general to the particular."""
+    benchmark = recipe.benchmark
+    fixed = flatten(benchmark.part.settings) | ({"data.tasks": benchmark.tasks} if benchmark.tasks else {})
+    layers = [Layer(fixed, shipped=True)]
+    for part in recipe.lineage:
+        particular = [part.benchmarks.get(name, {}) for name in dict.fromkeys([benchmark.family, benchmark.name])]
+        if benchmark.part.papers:
+            layers += [layer for block in (part.settings, part.paper, *particular) for layer in _layers_of(block)]
+        else:
+            layers += [
+                replace(layer, values={key: value for key, value in layer.values.items() if key not in fixed})
+                for layer in _layers_of(part.settings)
+                if not layer.paper_footing
+            ]
+            layers += [layer for block in particular for layer in _layers_of(block) if not layer.paper_footing]
+    required = (layer for part in recipe.lineage for layer in _layers_of(part.requires))
+    return [*layers, *(replace(layer, paper_footing=False) for layer in required)]
+
+
+def _layers_of(block: Block) -> Iterator[Layer]:
+    stated = {key: value for key, value in block.items() if key != "inferred"}
+    for inferred, values in ((False, flatten(stated)), (True, flatten(block.get("inferred", {})))):
+        for footing in (False, True):
+            if chosen := {key: value for key, value in values.items() if key.startswith(FOOTING) == footing}:
+                yield Layer(chosen, paper_footing=footing, inferred=inferred)
+
+
+def on_chosen_footing(layers: list[Layer]) -> list[Layer]:
+    """Apply `footing`, which chooses among layers and so is no setting of the result."""
+    choices = [layer.values["footing"] for layer in layers if "footing" in layer.values]
+    if not choices:
+        return layers
+    choice = str(choices[-1]).strip().lower()
+    if choice not in ("paper", "common"):
+        raise InputError(f"footing is {choices[-1]!r}, but it should be 'paper' or 'common'.")
+    if not any(layer.shipped for layer in layers):
+        raise InputError("footing would be ignored, because these settings extend no shipped recipe. Remove it.")
+    return [
+        replace(layer, values={key: value for key, value in layer.values.items() if key != "footing"})
+        for layer in layers
+        if not (layer.paper_footing and choice == "common")
+    ]
 
 
 def override_layer(overrides: Overrides) -> Layer:

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from cl_core.errors import InputError
 from cl_core.methods import find_method
 from cl_core.settings import LOCAL_PATH, Settings
-from orchestration.config.layers import Layer, Overrides, flatten, override_layer, recipe_layers
+from orchestration.config.layers import Layer, Overrides, flatten, on_chosen_footing, override_layer, recipe_layers
 from orchestration.config.schema import Config, nest
 
 
@@ -55,6 +55,7 @@ def known_fields(group: type[Settings], method: str, prefix: str = "") -> dict[s
 
 
 def _merge(layers: list[Layer]) -> Config:
+    layers = on_chosen_footing(layers)
     named = [(at, layer.values["method.name"]) for at, layer in enumerate(layers) if "method.name" in layer.values]
     method = named[-1][1] if named else "cpg"
     chosen_at = next((at for at, name in named if name == method), 0)
@@ -65,7 +66,7 @@ def _merge(layers: list[Layer]) -> Config:
             if key in fields:
                 values[key], origins[key] = _typed(value, fields[key], layer), layer
             elif not (key.startswith("method.") and position < chosen_at):  # else it was the replaced method's
-                raise InputError(f"{key}{_origin(layer)} is not a setting. {_suggestion(key, list(fields))}")
+                raise InputError(f"{key}{_origin(layer)} is not a setting. {_suggestion(key, [*fields, 'footing'])}")
     try:
         return Config.model_validate(nest(values))
     except ValidationError as error:
