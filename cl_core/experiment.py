@@ -22,7 +22,7 @@ class Experiment(Settings):
     data: DataSettings = DataSettings()
     images: ImageSettings = ImageSettings()
     backbone: BackboneSettings = BackboneSettings()
-    method: SerializeAsAny[MethodSettings] = Field(default={})
+    method: SerializeAsAny[MethodSettings] = Field(default_factory=lambda: find_method("cpg").Settings(name="cpg"))
     gaussian: GaussianSettings = GaussianSettings()
     train: TrainSettings = TrainSettings()
 

@@ -19,7 +19,7 @@ class Terminal:
 
     def __init__(self) -> None:
         self._copy: TextIO | None = None
-        if sys.stdout is sys.__stdout__:
+        if sys.__stdout__ and sys.stdout is sys.__stdout__:
             sys.stdout.flush()
             self._copy = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")
         self.console = Console(file=self._copy or sys.stdout, markup=False, emoji=False, highlight=False)

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -11,3 +12,21 @@ for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "RAY_ADDRESS", "PE
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "faults").mkdir()
+    monkeypatch.setenv("FAULTS", str(tmp_path / "faults"))
+
+
+@pytest.fixture(scope="session")
+def empty_mlflow_database(tmp_path_factory):
+    from orchestration.tracking.backend import create_database
+
+    create_database(path := tmp_path_factory.mktemp("mlflow") / "mlflow.db")
+    return path
+
+
+@pytest.fixture
+def runs(tmp_path, empty_mlflow_database):
+    """The default storage, with MLflow's tables in place, since creating them takes seconds."""
+    (tmp_path / "runs").mkdir()
+    shutil.copy(empty_mlflow_database, tmp_path / "runs")
+    return tmp_path / "runs"

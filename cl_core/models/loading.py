@@ -131,6 +131,7 @@ def _whole_patches(image_size: int, patch_size: int) -> int:
 def _from_timm(name: str, weights: Path | None, image_size: int) -> Any:
     import timm
     import torch
+    from timm.layers import to_2tuple
     from timm.models import Eva, VisionTransformer
 
     with torch.device("meta"):
@@ -144,7 +145,7 @@ def _from_timm(name: str, weights: Path | None, image_size: int) -> Any:
         name,
         pretrained=weights is not None,
         pretrained_cfg_overlay={"file": str(weights), "custom_load": weights.suffix == ".npz"} if weights else None,
-        img_size=_whole_patches(image_size, outline.patch_embed.feat_ratio()),
+        img_size=_whole_patches(image_size, max(to_2tuple(outline.patch_embed.feat_ratio()))),
         num_classes=0,
     )
 

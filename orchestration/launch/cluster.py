@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from cl_core.errors import InputError
 from orchestration.launch.layout import Node
@@ -91,7 +92,7 @@ def _sole_driver(root: Folder) -> Iterator[None]:
 
     name = hashlib.sha256(root.path.encode()).hexdigest()
     try:
-        guard = ray.remote(Guard).options(name=name, namespace="perennial", num_cpus=0).remote()
+        guard: Any = ray.remote(Guard).options(name=name, namespace="perennial", num_cpus=0).remote()
     except ValueError:
         raise InputError(f"Another process is working on {root} in this cluster. Stop it first.") from None
     try:

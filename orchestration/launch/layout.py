@@ -66,7 +66,7 @@ def plan_layout(nodes: list[Node], device: str, workers: int | str, trials: int,
     if isinstance(workers, str):
         workers = min(max(1, slots // trials), batch_size, _MOST_CPU_WORKERS if device == "cpu" else slots)
     if device != "cpu" and workers > slots:
-        raise InputError(f"workers is {workers}, but there is only {count(slots, 'GPU')}. Use {slots} or fewer.")
+        raise InputError(f"workers is {workers}, but each needs its own GPU. Use {slots} or fewer.")
     at_once = min(trials, max(1, slots // workers))
     if device == "cuda":
         return Layout(device, workers, at_once, min(node.cores // node.gpus for node in nodes if node.gpus))

@@ -52,7 +52,11 @@ class OnRay:
 
         def launch() -> None:
             try:
-                outcome.set_result(run_with_train(jobs[0], layout) if len(jobs) == 1 else run_with_tune(jobs, layout))
+                if len(jobs) == 1:
+                    run_with_train(jobs[0], layout)
+                else:
+                    run_with_tune(jobs, layout)
+                outcome.set_result(None)
             except BaseException as error:
                 outcome.set_exception(error)
 

@@ -67,7 +67,7 @@ def run_with_tune(jobs: list[Job], layout: Layout) -> None:
                 failure_config=tune.FailureConfig(max_failures=0 if sharded else jobs[0].config["retries"]),
             ),
         ).fit()
-        for outcome in outcomes:
+        for outcome in map(outcomes.__getitem__, range(len(outcomes))):
             if outcome.error and outcome.config:
                 _record_crash(by_label[outcome.config["trial"]], outcome.error)
 

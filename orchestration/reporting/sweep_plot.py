@@ -28,9 +28,9 @@ def plot_over(key: str, settings: list[Setting], chosen: Setting | None, title: 
     for axes, name, label in zip(
         panels, ("final_accuracy", "forgetting"), ("Final accuracy", "Forgetting"), strict=True
     ):
-        for number, (others, members) in enumerate(lines.items()):
+        for number, (line, members) in enumerate(lines.items()):
             places = [ticks.index(show_value(setting.values[key])) for setting in members]
-            _draw(axes, places, members, name, label=others or "test", color=f"C{number}", marker="o")
+            _draw(axes, places, members, name, label=line or "test", color=f"C{number}", marker="o")
             if len(lines) == 1:
                 _draw(axes, places, members, f"validation_{name}", label="validation", color="C1", marker="s", ls="--")
         if chosen:

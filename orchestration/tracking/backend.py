@@ -48,7 +48,7 @@ def connect(store: Store) -> tuple[Any, str]:
     artifacts = (store.local / "mlartifacts").as_uri() if uri.startswith("sqlite:") else None
     with FileLock(store.local / ".locks" / "mlflow.db"):
         if uri == _sqlite(default_database(store)) and not default_database(store).exists():
-            _create_database(default_database(store))
+            create_database(default_database(store))
         client = mlflow.MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
@@ -60,7 +60,7 @@ def connect(store: Store) -> tuple[Any, str]:
         return client, experiment.experiment_id
 
 
-def _create_database(path: Path) -> None:
+def create_database(path: Path) -> None:
     """Build it aside, since a kill during MLflow's migrations leaves a database that never opens again."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mlflow-") as folder:
         draft = Path(folder, path.name)

@@ -1,0 +1,40 @@
+import random
+
+import pytest
+
+from cl_core.errors import InputError
+from orchestration.launch.layout import Layout, Node, plan_layout
+
+PLENTY = 2**40
+
+
+@pytest.mark.parametrize(
+    ("node", "workers", "trials", "expected"),
+    [
+        (Node(64, 8, PLENTY), "auto", 1, Layout("cuda", 8, 1, 8)),
+        (Node(64, 8, PLENTY), "auto", 4, Layout("cuda", 2, 4, 8)),
+        (Node(64, 8, PLENTY), "auto", 12, Layout("cuda", 1, 8, 8)),
+        (Node(64, 8, PLENTY), 3, 4, Layout("cuda", 3, 2, 8)),
+        (Node(1, 0, PLENTY), "auto", 4, Layout("cpu", 1, 1, 1)),
+        (Node(2, 0, PLENTY), "auto", 1, Layout("cpu", 2, 1, 1)),
+        (Node(2, 0, PLENTY), 3, 4, Layout("cpu", 3, 1, 0.5)),
+        (Node(64, 0, PLENTY), "auto", 1, Layout("cpu", 8, 1, 8)),
+        (Node(8, 0, 6 * 2**30), "auto", 4, Layout("cpu", 1, 4, 2)),
+    ],
+)
+def test_devices_are_divided_among_the_trials(node, workers, trials, expected):
+    assert plan_layout([node], "auto", workers, trials, batch_size=32) == expected
+
+
+def test_whatever_starts_at_once_can_be_placed_on_the_nodes():
+    chooser = random.Random(0)
+    for _ in range(2000):
+        nodes = [Node(chooser.randint(1, 12), 0, PLENTY) for _ in range(chooser.randint(1, 4))]
+        layout = plan_layout(nodes, "cpu", chooser.choice(["auto", 1, 2, 3, 7, 60]), chooser.randint(1, 20), 32)
+        places = sum(node.cores * 100 // round(layout.cores * 100) for node in nodes)
+        assert 1 <= layout.workers * layout.at_once <= places
+
+
+def test_more_workers_than_gpus_is_refused():
+    with pytest.raises(InputError, match="workers is 3, but each needs its own GPU"):
+        plan_layout([Node(8, 2, PLENTY)], "auto", 3, 1, 32)
