@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run ui test lint docs install
+
+run: .venv/installed
+	$(BIN)/python experiments/sweep_eta.py $(ARGS)
+
+ui: .venv/installed
+	$(BIN)/perennial ui
+
+test: install
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/python -m orchestration.config.reference > docs/settings.md
+
+install: .venv/installed-dev
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Perennial needs Python 3.11 or later. Name one, as in: make run PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv. The first time, this downloads PyTorch and takes a few minutes."
+	$(BIN)/python -m pip install --quiet -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv, with the development tools."
+	$(BIN)/python -m pip install --quiet -e '.[dev]'
+	@touch .venv/installed $@

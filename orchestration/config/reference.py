@@ -1,0 +1,49 @@
+"""Writes the settings reference from the settings themselves: `make docs`."""
+
+from pydantic.fields import FieldInfo
+
+from cl_core.methods import METHODS
+from cl_core.settings import first_task_affected
+from orchestration.config.resolve import known_fields
+from orchestration.config.schema import Config
+from orchestration.reporting.trials import show_value
+
+_INTRODUCTION = """# Settings
+
+Set these in a [recipe](recipes.md) or as `key=value`. The last override wins. An unknown key is an error, and so is
+one that the other values would leave without effect. Recipes change many of the defaults below; a run's
+`config.yaml` has the values that it used.
+
+"Matters" is the first task whose result a setting can change. A sweep trains task 1 once for all trials that differ
+only from task 2 on, and a run may be resumed with other values of those that never matter.
+
+`make docs` generates this page.
+"""
+
+
+def settings_reference() -> str:
+    general = {key: field for key, field in known_fields(Config, "cpg").items() if not key.startswith("method.")}
+    groups: dict[str, list[str]] = {}
+    for key, field in sorted(general.items(), key=lambda item: "." in item[0]):
+        groups.setdefault(key.partition(".")[0] if "." in key else "General", []).append(_row(key, field))
+    described: dict[str, str] = {}
+    for method in METHODS:
+        rows = [_row(key, field) for key, field in known_fields(Config, method).items() if key.startswith("method.")]
+        relatives = [name for name, earlier in groups.items() if name in described and len(set(rows) & set(earlier)) > 4]
+        title = f"method.name={method}"
+        described[title] = f"As `{relatives[0]}`, except:\n\n" if relatives else ""
+        groups[title] = [row for row in rows if not relatives or row not in groups[relatives[0]]]
+    heading = "| key | default | matters | meaning |\n|---|---|---|---|\n"
+    tables = (f"\n## {title}\n\n{described.get(title, '')}{heading}{''.join(rows)}" for title, rows in groups.items())
+    return _INTRODUCTION + "".join(tables)
+
+
+def _row(key: str, field: FieldInfo) -> str:
+    first = first_task_affected(field)
+    default = "" if field.is_required() else f"`{show_value(field.get_default(call_default_factory=True))}`"
+    matters = {1: "", 2: "from task 2"}.get(int(min(first, 3)), "never")
+    return f"| `{key}` | {default} | {matters} | {' '.join((field.description or '').split())} |\n"
+
+
+if __name__ == "__main__":
+    print(settings_reference(), end="")

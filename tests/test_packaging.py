@@ -1,0 +1,48 @@
+"""Each way of installing gives a `perennial` that works outside the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.commands import finish, start, tiny_words
+from tests.shared_data import ROOT
+
+pytestmark = pytest.mark.slow
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+
+
+def call(*words, **arguments):
+    return subprocess.run(words, check=True, capture_output=True, text=True, **arguments).stdout
+
+
+@pytest.mark.parametrize("way", ["folder", "wheel", "git"])
+def test_an_installed_perennial_has_every_file_and_runs(way, tmp_path, runs):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for package in ("cl_core", "orchestration"):
+        shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
+    expected = {file.relative_to(source) for file in source.rglob("*") if file.is_file()}
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, source)
+    requirement = str(source)
+    if way == "wheel":
+        call(*PIP, "wheel", *OFFLINE, source)
+        requirement = str(next(tmp_path.glob("perennial-*.whl")))
+    if way == "git":
+        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for words in (["init"], ["add", "."], ["commit", "-m", "Source"]):
+            call(*git, *words)
+        requirement = f"git+{source.as_uri()}"
+    call(*PIP, "install", *OFFLINE, "--target", site, requirement)
+
+    assert {file for file in expected if not (site / file).exists()} == set()
+    installed = {"program": [site / "bin/perennial"], "env": {"PYTHONPATH": str(site)}}
+    assert "digits" in finish(start("recipes", **installed))
+    if way == "git":
+        finish(start("run", "cpg/digits", *tiny_words(), "--no-ray", **installed))
+        record = json.loads(Path("runs/cpg-digits/record.json").read_text())
+        assert record["git_commit"] == call(*git, "rev-parse", "HEAD").strip()
