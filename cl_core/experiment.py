@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny, field_validator
 
-from cl_core.data.scenario import DataSettings
+from cl_core.data.settings import DataSettings
 from cl_core.data.transforms import ImageSettings
 from cl_core.methods import find_method
 from cl_core.methods.contract import MethodSettings

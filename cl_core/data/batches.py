@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from cl_core.data.scenario import Scenario
 from cl_core.data.table import ImageStore
 from cl_core.data.transforms import Channels, Transform
+from cl_core.errors import InputError
 from cl_core.seeding import random_for
 
 
@@ -45,14 +46,17 @@ class Request:
 
 
 @dataclass(frozen=True)
-class _Decoder(Dataset[Tensor]):
+class _Decoder(Dataset[Tensor | InputError]):
     store: ImageStore
     transform: Transform
 
-    def __getitem__(self, request: Request) -> Tensor:
+    def __getitem__(self, request: Request) -> Tensor | InputError:
         seeds = request.seeds or (None,) * len(request.rows)
         pairs = zip(request.rows, seeds, strict=True)
-        return torch.stack([self.transform(self.store.open(row), seed) for row, seed in pairs])
+        try:
+            return torch.stack([self.transform(self.store.open(row), seed) for row, seed in pairs])
+        except InputError as error:  # raised in a loader process, it would arrive with a traceback in its message
+            return error
 
 
 class BatchReader:
@@ -86,6 +90,8 @@ class BatchReader:
     def read(self, requests: Iterable[Request]) -> Iterator[Batch]:
         self._requests[:] = requests
         for request, pixels in zip(self._requests, self._loader, strict=True):
+            if isinstance(pixels, InputError):
+                raise pixels
             images = pixels.to(self._mean.device, non_blocking=True).to(self._mean.dtype)
             labels = self._labels[list(request.rows)].to(self._mean.device)
             yield Batch((images / 255 - self._mean) / self._std, labels, request.seeds)

@@ -1,44 +1,20 @@
 """Cuts an image table into tasks, each with its training, validation and test images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
 
+from cl_core.data.progress import Report, unreported
+from cl_core.data.schedule import class_arrivals, class_order, domain_arrivals, domain_column, domains_in_use
+from cl_core.data.settings import DataSettings
 from cl_core.data.sources import open_source
-from cl_core.data.table import TEST, TRAIN, UNSPLIT, ImageTable
+from cl_core.data.splitting import Rows, split_rows
+from cl_core.data.table import UNSPLIT, ImageTable
+from cl_core.data.text import counted
 from cl_core.errors import InputError
-from cl_core.seeding import random_for
-from cl_core.settings import LOCAL_PATH, NEVER, Settings
 
-
-class DataSettings(Settings):
-    # The data's fingerprint decides whether a run may resume, so the data itself is free to move.
-    source: Annotated[str, NEVER, LOCAL_PATH] = "digits"
-    """`digits`, or a folder of Parquet files."""
-    split: Literal["auto", "imagenet-r-cpg", "imagenet-r-evoprompt", "domainnet-cpg", "core50"] = "auto"
-    """A benchmark's published split."""
-    scenario: Literal["classes", "domains"] = "classes"
-    """Each task brings new `classes`, or the same classes in new `domains`."""
-    test_domains: list[str] = Field(default=[])
-    """Test on these domains, and train on the others."""
-    tasks: PositiveInt | Literal["auto"] = 5
-    """How many tasks the classes are divided into. 1 is joint training."""
-    classes: PositiveInt | None = None
-    """Use only the first so many classes of the class order."""
-    class_order: Literal["shuffled", "sorted"] = "shuffled"
-    """`shuffled` by the seed, as CPG does, or in the source's own `sorted` order."""
-    train_per_class: PositiveInt | None = None
-    """Use at most the first so many training images of a class, by file name."""
-    test_per_class: PositiveInt | None = None
-    """The same for test images."""
-    validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """The share of each class's training images that is held out to choose between runs. Sweeps default to 0.1."""
-    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """The share of each class that becomes the test split, where the source has none."""
-    split_seed: Annotated[int, Field(ge=0)] = 0
-    """Seeds that cut. It is apart from `seed`, so that all seeds are tested on the same images."""
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -46,9 +22,11 @@ class Task:
     index: int
     """Counted from 0."""
     classes: range
-    """Its labels. Classes are numbered in the order in which they arrive."""
+    """Its labels. Classes are numbered in the order in which they arrive. Tasks that are domains all have the same."""
     rows: dict[str, np.ndarray]
-    """Its rows of the image table, under `train`, `test` and, if any are held out, `validation`."""
+    """Its rows of the image table, under `train`, `test` and, if any are held out, `validation`.
+
+    Where tasks are domains and others are held out for testing, all tasks have the very same `test` array."""
     name: str | None = None
     """Its domain, or its name in a manifest."""
 
@@ -65,59 +43,75 @@ class Scenario:
     """The same classes in words, for a text encoder: `great white shark` for `n01484850`."""
 
 
-def load_scenario(settings: DataSettings, seed: int) -> Scenario:
-    return build_scenario(open_source(settings.source), settings, seed)
+def load_scenario(settings: DataSettings, seed: int, report: Report = unreported) -> Scenario:
+    return build_scenario(open_source(settings, report), settings, seed)
 
 
 def build_scenario(table: ImageTable, settings: DataSettings, seed: int) -> Scenario:
-    order = _class_order(table, settings, seed)
-    class_rows = [_split_class(table, int(label), settings, seed) for label in order]
-    tasks = []
-    for index, members in enumerate(np.array_split(np.arange(len(order)), settings.tasks)):
-        rows = {split: np.concatenate([class_rows[label][split] for label in members]) for split in class_rows[0]}
-        tasks.append(Task(index, range(members[0], members[-1] + 1), rows))
+    if table.unreadable and settings.unreadable == "refuse":
+        raise InputError(describe_unreadable(table, _MOST_NAMED))
+    order, tasks = (_domain_tasks if settings.scenario == "domains" else _class_tasks)(table, settings, seed)
     arrival = np.full(len(table.class_names), -1)
     arrival[order] = np.arange(len(order))
     names = [table.class_names[label] for label in order]
-    return Scenario(table, tasks, arrival[table.labels], names, [name.replace("_", " ") for name in names])
+    texts = [table.class_texts.get(name, name).replace("_", " ") for name in names]
+    return Scenario(table, tasks, arrival[table.labels], names, texts)
 
 
-def _class_order(table: ImageTable, settings: DataSettings, seed: int) -> np.ndarray:
-    order = np.arange(len(table.class_names))
-    if settings.class_order == "shuffled":
-        np.random.Generator(np.random.PCG64(seed)).shuffle(order)
-    if settings.classes and settings.classes > len(order):
-        raise InputError(
-            f"data.classes is {settings.classes}, but {settings.source} has only {len(order)} classes. "
-            f"Use {len(order)} or fewer."
-        )
-    order = order[: settings.classes]
-    if settings.tasks > len(order):
-        raise InputError(
-            f"data.tasks is {settings.tasks}, but only {len(order)} classes of {settings.source} are in use. "
-            f"Use {len(order)} or fewer."
-        )
-    return order
+def describe_unreadable(table: ImageTable, most: int | None = None) -> str:
+    lines = [f"  {table.images.where(row)}: {reason}" for row, reason in sorted(table.unreadable.items())[:most]]
+    if more := len(table.unreadable) - len(lines):
+        lines.append(f"  and {more:,} more, which `perennial check` lists")
+    heading = f"{counted(len(table.unreadable), 'image')} cannot be read. Repair or remove them, or set"
+    return "\n".join([f"{heading} data.unreadable=skip:", *lines])
 
 
-def _split_class(table: ImageTable, label: int, settings: DataSettings, seed: int) -> dict[str, np.ndarray]:
-    name = table.class_names[label]
-    rows = np.array(sorted(np.flatnonzero(table.labels == label), key=lambda row: table.names[row]), dtype=np.int64)
-    train, test, unsplit = (rows[table.splits[rows] == split] for split in (TRAIN, TEST, UNSPLIT))
-    if len(unsplit):
-        train, test = _hold_out(unsplit, settings.test_share, random_for(settings.split_seed, "test", name))
-    splits = {"train": train[: settings.train_per_class], "test": test[: settings.test_per_class]}
-    if settings.validation:
-        chooser = random_for(seed, "validation", name)
-        splits["train"], splits["validation"] = _hold_out(splits["train"], settings.validation, chooser)
-    for split, members in splits.items():
-        if not len(members):
-            raise InputError(f"Class {name!r} of {settings.source} has no {split} image. Add some, or remove it.")
-    return splits
+def _class_tasks(table: ImageTable, settings: DataSettings, seed: int) -> tuple[list[int], list[Task]]:
+    arrivals = class_arrivals(table, settings, seed)
+    order = [label for arrival in arrivals for label in arrival.members]
+    splits = split_rows(table, settings, order, seed)
+    tasks, first = [], 0
+    for index, arrival in enumerate(arrivals):
+        rows = {split: _gather(table, settings, split, splits[split], arrival.members) for split in splits}
+        tasks.append(Task(index, range(first, first + len(arrival.members)), rows, arrival.name))
+        first += len(arrival.members)
+    return order, tasks
 
 
-def _hold_out(rows: np.ndarray, share: float, chooser: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Split rows into (kept, held out), with at least one on each side where there are two."""
-    count = min(max(1, round(share * len(rows))), len(rows) - 1)
-    held = chooser.permutation(len(rows)) < count
-    return rows[~held], rows[held]
+def _domain_tasks(table: ImageTable, settings: DataSettings, seed: int) -> tuple[list[int], list[Task]]:
+    arrivals, order = domain_arrivals(table, settings), class_order(table, settings, seed)
+    splits = split_rows(table, settings, order, seed)
+    held_out = domains_in_use(table, settings)[1]
+    shared = {"test": _gather(table, settings, "test", splits["test"], order, held_out)} if held_out else {}
+    tasks = []
+    for index, arrival in enumerate(arrivals):
+        rows = {
+            split: shared[split] if split in shared else _gather(table, settings, split, cells, order, arrival.members)
+            for split, cells in splits.items()
+        }
+        tasks.append(Task(index, range(len(order)), rows, arrival.name))
+    return order, tasks
+
+
+def _gather(
+    table: ImageTable, settings: DataSettings, split: str, cells: Rows, classes: list[int], domains: Sequence[int] = ()
+) -> np.ndarray:
+    parts = []
+    for label in classes:
+        keys = [(label, domain) for domain in domains or [None]]
+        found = [cells[key] for key in keys if len(cells.get(key, ()))]
+        if not found:
+            raise InputError(_describe_missing(table, settings, split, label, domains))
+        parts += found
+    return np.concatenate(parts)
+
+
+def _describe_missing(table: ImageTable, settings: DataSettings, split: str, label: int, domains: Sequence[int]) -> str:
+    where = " or ".join(repr(domain_column(table, settings).names[domain]) for domain in domains)
+    is_cut = split == "validation" or (split == "test" and UNSPLIT in table.splits and not settings.test_domains)
+    return (
+        f"Class {table.class_names[label]!r} of {settings.source} has no {split} image"
+        + (f" in the domain {where}" if where else "")
+        + (": it takes two different images to hold one out" if is_cut else "")
+        + ". Add some, or remove the class."
+    )

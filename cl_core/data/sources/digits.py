@@ -16,6 +16,9 @@ class ArrayStore:
     def open(self, row: int) -> Image.Image:
         return Image.fromarray(self.pixels[row]).convert("RGB")
 
+    def where(self, row: int) -> str:
+        return f"image {row}"
+
 
 def read_digits() -> ImageTable:
     from sklearn.datasets import load_digits
@@ -30,4 +33,5 @@ def read_digits() -> ImageTable:
         splits=np.full(len(labels), UNSPLIT),
         class_names=[str(digit) for digit in range(10)],
         fingerprint=hashlib.sha256(pixels.tobytes() + labels.tobytes()).hexdigest(),
+        layout="scikit-learn's digits",
     )

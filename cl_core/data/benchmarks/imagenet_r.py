@@ -1,0 +1,60 @@
+"""ImageNet-R (Hendrycks et al., 2021). It has no official split, and each paper made its own."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from cl_core.data.benchmarks.downloading import Published
+from cl_core.data.benchmarks.locating import cpg_list, locate, read_list
+from cl_core.data.progress import Report
+from cl_core.data.sources.columns import tabulate
+from cl_core.data.sources.walking import walk
+from cl_core.data.stores import FileStore
+from cl_core.data.table import ImageTable
+
+ARCHIVE = Published(
+    "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar",
+    "sha256:18c6bf493b39a0d975d48e587437f562caab9c52ae6327dcfa9dd8eb54aa1b52",
+    2_191_079_936,
+)
+LISTS = {
+    "train": cpg_list("imagenet_r_train.txt", "bd1536ce73d52328d697d983652ce02eb10c5c9fc085d4b2434c67c32b81ee2c"),
+    "test": cpg_list("imagenet_r_val.txt", "c6719b71b1181cba536a16d77a3815295eaf3b9c844f5db4452b9bb6dac85d2f"),
+}
+NAMES = cpg_list("imagenet_r_classnames.txt", "1ba7a57a67681bc6b099dc4acce3af260426d5e73ed399bec08dc02c4b635d59")
+_DRAW_SEED, _DRAWN_TRAIN_SHARE = 42, 0.8
+
+
+def read(copy: Path | None, report: Report) -> ImageTable:
+    """With CPG's lists."""
+    root = _root(copy, report)
+    splits = {path.strip(): split for split, listed in LISTS.items() for path in read_list(listed, copy, report)}
+    texts = {line.split()[0]: line.split(maxsplit=1)[1].strip() for line in read_list(NAMES, copy, report)}
+    return replace(_table(root, splits, "CPG's"), class_texts=texts)
+
+
+def read_with_drawn_split(copy: Path | None, report: Report) -> ImageTable:
+    """As EvoPrompt's program draws it: a seeded permutation of the sorted files, not stratified."""
+    from timm.data import ImageNetInfo
+
+    root = _root(copy, report)
+    paths = [path for path in walk(root).images if "/" in path]
+    order = torch.randperm(len(paths), generator=torch.Generator().manual_seed(_DRAW_SEED)).tolist()
+    train = int(_DRAWN_TRAIN_SHARE * len(paths))
+    splits = {paths[row]: "train" if position < train else "test" for position, row in enumerate(order)}
+    lemmas = ImageNetInfo().label_descriptions(as_dict=True)
+    assert isinstance(lemmas, dict)
+    texts = {wordnet_id: words.partition(",")[0] for wordnet_id, words in lemmas.items()}
+    return replace(_table(root, splits, "EvoPrompt's"), class_texts=texts)
+
+
+def _root(copy: Path | None, report: Report) -> Path:
+    return locate(ARCHIVE, "imagenet-r", "n0*/*.jpg", copy, report)
+
+
+def _table(root: Path, splits: dict[str, str], whose: str) -> ImageTable:
+    paths = sorted(splits)
+    labels = [path.partition("/")[0] for path in paths]
+    layout = f"ImageNet-R with {whose} split"
+    return tabulate(root, FileStore(root, paths), paths, labels, [splits[path] for path in paths], layout=layout)

@@ -1,0 +1,83 @@
+"""Which images are used, and how they are cut into tasks and splits."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from cl_core.settings import LOCAL_PATH, NEVER, Settings
+
+PublishedSplit = Literal["auto", "imagenet-r-cpg", "imagenet-r-evoprompt", "domainnet-cpg", "core50"]
+
+
+class DataSettings(Settings):
+    # The data's fingerprint decides whether a run may resume, so the data itself is free to move.
+    source: Annotated[str, NEVER, LOCAL_PATH] = "digits"
+    """A folder of images, a CSV or TSV manifest, Parquet files, or `digits`, `cifar100`, `imagenet-r`, `domainnet`
+    or `core50`."""
+    split: PublishedSplit = "auto"
+    """A benchmark's published split. With one, a `source` that is a path is a copy of that benchmark."""
+    folders: str = "auto"
+    """What the levels of a folder of images mean, such as `split/domain/class`. A level named `*` means nothing."""
+    label_column: str = "auto"
+    """The column of a manifest or a Parquet file that holds the class."""
+    unreadable: Literal["refuse", "skip"] = "refuse"
+    """What happens to images that cannot be read."""
+    scenario: Literal["classes", "domains"] = "classes"
+    """Each task brings new `classes`, or the same classes in new `domains`."""
+    domains: list[str] = Field(default=[])
+    """Train on these domains only, in this order."""
+    test_domains: list[str] = Field(default=[])
+    """Test on all images of these domains, and train on the others."""
+    tasks: PositiveInt | Literal["auto"] = 5
+    """How many tasks the classes or domains are divided into. 1 is joint training. `auto` is a manifest's own
+    tasks, or one for each domain, or else 5 if that leaves each task two classes."""
+    first_task: PositiveInt | None = None
+    """The classes (or domains) in the first task. The rest are divided evenly among the other tasks."""
+    task_sizes: list[PositiveInt] = Field(default=[])
+    """The number of classes (or domains) in each task."""
+    task_classes: list[Annotated[list[str], Field(min_length=1)]] = Field(default=[])
+    """Each task's classes by name, such as `[[cat, dog], [fox, owl]]`."""
+    classes: PositiveInt | None = None
+    """Use only the first so many classes of the class order."""
+    class_order: Literal["shuffled", "sorted"] = "shuffled"
+    """`shuffled` by the seed, as CPG does, or in the source's own `sorted` order."""
+    train_per_class: PositiveInt | None = None
+    """Use at most the first so many training images of a class, by file name; per domain where tasks are domains."""
+    test_per_class: PositiveInt | None = None
+    """The same for test images."""
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of each class's training images that is held out to choose between runs. Sweeps default to 0.1."""
+    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of each class that becomes the test split, where the source has none."""
+    split_seed: Annotated[int, Field(ge=0)] = 0
+    """Seeds that cut. It is apart from `seed`, so that all seeds are tested on the same images."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _listed_tasks_are_counted(cls, values: Any) -> Any:
+        listed = isinstance(values, dict) and (values.get("task_classes") or values.get("task_sizes"))
+        return values | {"tasks": len(listed)} if isinstance(listed, list | tuple) and listed else values
+
+    @model_validator(mode="after")
+    def _lists_agree(self) -> Self:
+        if self.task_classes and self.scenario == "domains":
+            raise ValueError("data.task_classes gives each task its own classes, which data.scenario=domains does not")
+        lists = {
+            "data.task_classes": [name for task in self.task_classes for name in task],
+            "data.domains and data.test_domains": [*self.domains, *self.test_domains],
+        }
+        for keys, names in lists.items():
+            if twice := [name for name, count in Counter(names).items() if count > 1]:
+                raise ValueError(f"{twice[0]!r} stands twice in {keys}. Remove one")
+        return self
+
+    def ignored(self) -> dict[str, str]:
+        if self.task_classes:
+            keys = ["first_task", "task_sizes", "classes", "class_order"]
+            return dict.fromkeys(keys, "data.task_classes lists the tasks")
+        return {"first_task": "data.task_sizes lists the tasks"} if self.task_sizes else {}
+
+    def changed(self, *keys: str) -> list[str]:
+        """Those of the keys that are not at their defaults."""
+        return [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]

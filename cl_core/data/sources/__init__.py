@@ -1,0 +1,71 @@
+"""Finds the reader for `data.source`."""
+
+import difflib
+import os
+from pathlib import Path
+
+from cl_core.data.progress import Report, unreported
+from cl_core.data.settings import DataSettings
+from cl_core.data.table import ImageTable
+from cl_core.errors import InputError
+
+READING = {"source", "split", "folders", "label_column"}
+"""The settings that decide the table."""
+_NAMED = ("digits", "cifar100", "imagenet-r", "domainnet", "core50")
+_MANIFESTS = (".csv", ".tsv", ".tab", ".txt")
+
+
+def open_source(settings: DataSettings, report: Report = unreported) -> ImageTable:
+    from cl_core.data.survey import surveyed
+
+    return surveyed(_read(settings, report), report)
+
+
+def _read(settings: DataSettings, report: Report) -> ImageTable:
+    from cl_core.data.benchmarks import benchmark_of, read_benchmark
+    from cl_core.data.sources.digits import read_digits
+    from cl_core.data.sources.folders import read_folders
+    from cl_core.data.sources.manifest import read_manifest
+    from cl_core.data.sources.parquet import holds_images, read_parquet
+    from cl_core.data.sources.walking import walk
+
+    def refuse(*keys: str, because: str) -> None:
+        if changed := settings.changed(*keys):
+            raise InputError(f"data.{changed[0]} would be ignored, because {settings.source} {because}. Remove it.")
+
+    name = settings.source.lower() if settings.source.lower() in _NAMED else None
+    path = None if name else _existing(settings.source)
+    if benchmark := benchmark_of(name, path, settings.split):
+        refuse("folders", "label_column", because="is a benchmark")
+        return read_benchmark(benchmark, path, settings.split, report)
+    if path is None:
+        refuse("folders", "label_column", because="is built in")
+        return read_digits()
+    if path.suffix.lower() in _MANIFESTS and not path.is_dir():
+        refuse("folders", because="is a manifest")
+        return read_manifest(path, settings.label_column)
+    if path.suffix.lower() == ".parquet" and not path.is_dir():
+        refuse("folders", because="is a Parquet file")
+        return read_parquet(path.parent, [path.name], settings.label_column, report)
+    if not path.is_dir():
+        raise InputError(
+            f"data.source is {path}, which is not a folder, a CSV or TSV manifest or a Parquet file. "
+            "Unpack an archive, or save a spreadsheet as CSV."
+        )
+    tree = walk(path)
+    shards = [file for file in tree.other_files if file.lower().endswith(".parquet")]
+    if shards and (not tree.images or holds_images(path / shards[0])):
+        refuse("folders", because="holds Parquet files")
+        return read_parquet(path, shards, settings.label_column, report)
+    refuse("label_column", because="is a folder of images")
+    return read_folders(tree, settings.folders)
+
+
+def _existing(source: str) -> Path:
+    if not source.strip():
+        raise InputError("This recipe needs your images. Set data.source to a folder, a manifest or Parquet files.")
+    if not os.path.exists(path := os.path.expanduser(source)):  # noqa: PTH110, PTH111 (pathlib raises)
+        nearest = difflib.get_close_matches(source.lower(), _NAMED, n=1)
+        hint = f"Did you mean {nearest[0]}?" if nearest else f"Name a file or folder, or one of {', '.join(_NAMED)}."
+        raise InputError(f"data.source is {source!r}, which does not exist. {hint}")
+    return Path(path).absolute()

@@ -1,0 +1,124 @@
+"""A folder for each class, perhaps within folders for splits and domains."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from cl_core.data.sources.columns import SPLITS, tabulate
+from cl_core.data.sources.walking import Tree
+from cl_core.data.stores import FileStore
+from cl_core.data.table import ImageTable
+from cl_core.data.text import composed, counted, natural_order, some
+from cl_core.errors import InputError
+
+Parts = tuple[str, ...]
+_ROLES = ("split", "domain", "class")
+_UNDECODED_IMAGES = (".heic", ".heif", ".svg", ".dcm", ".cr2", ".nef", ".dng", ".psd", ".jxl")
+
+
+def read_folders(tree: Tree, pattern: str = "auto") -> ImageTable:
+    parts = {folder: tuple(folder.split("/")) if folder else () for folder in map(_folder_of, tree.images)}
+    if not any(parts.values()):
+        raise InputError(_describe_no_classes(tree))
+    levels = _guess_levels(tree, set(parts.values()) - {()}) if pattern == "auto" else _stated_levels(pattern)
+    depth = max(levels.index(role) for role in _ROLES if role in levels) + 1
+    paths = [path for path in tree.images if len(parts[_folder_of(path)]) >= depth]
+    if not paths:
+        raise InputError(f"data.folders is {pattern!r}, but no image of {tree.root} lies {depth} folders deep.")
+    places = [parts[_folder_of(path)] for path in paths]
+    texts = {role: [place[levels.index(role)] for place in places] for role in _ROLES if role in levels}
+    if unknown := sorted(name for name in set(texts.get("split", ())) if name.lower() not in SPLITS):
+        raise InputError(f"{tree.root} has {unknown[0]!r} among its splits. Name it train, test or val, or move it.")
+    splits = [SPLITS[name.lower()] for name in texts["split"]] if "split" in texts else None
+    return tabulate(
+        tree.root,
+        FileStore(tree.root, paths),
+        paths,
+        texts["class"],
+        splits,
+        texts.get("domain"),
+        layout=f"folders {'/'.join(levels)}",
+        classes=_class_folders(tree, levels.index("class"), set(places)),
+        notes=_passed_over(tree, paths),
+    )
+
+
+def _folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _stated_levels(pattern: str) -> list[str]:
+    levels = [level.strip() for level in pattern.lower().replace("\\", "/").strip("/").split("/")]
+    roles = [level for level in levels if level != "*"]
+    if "class" not in roles or len(set(roles)) < len(roles) or set(roles) - set(_ROLES):
+        raise InputError(
+            f"data.folders is {pattern!r}, but it should name the levels of folders, such as split/domain/class: "
+            "class once, split and domain at most once, and * for a level that means nothing."
+        )
+    return levels
+
+
+def _guess_levels(tree: Tree, places: set[Parts]) -> list[str]:
+    """What each level means, where the folders that hold images leave only one likely reading."""
+    split_at = _split_level(tree.root, places)
+    if split_at is not None and (deeper := {place for place in places if len(place) > split_at + 1}):
+        places = deeper  # images directly in a split's folder have no label
+    shallow, deep = min(sorted(places), key=len), max(sorted(places), key=len)
+    if len(shallow) != len(deep):
+        raise InputError(
+            f"{tree.root} has images at different depths, in {'/'.join(shallow)} and in {'/'.join(deep)}. Say which "
+            "level names the class, such as data.folders=class or data.folders=split/domain/class."
+        )
+    others = [level for level in range(len(deep)) if level != split_at]
+    if not others:
+        raise InputError(_describe_no_classes(tree))
+    varying = [level for level in others if len({place[level] for place in places}) > 1] or others[-1:]
+    if len(varying) > 2 or (len(varying) == 2 and not _share_names(places, *varying)):
+        raise InputError(
+            f"It is not clear which folder in {tree.root.joinpath(*deep)} names the class. Say so with data.folders, "
+            "such as data.folders=class, */class or split/domain/class."
+        )
+    roles = {split_at: "split", varying[0]: "domain"} | {varying[-1]: "class"}
+    return [roles.get(level, "*") for level in range(len(deep))]
+
+
+def _split_level(root: Path, places: set[Parts]) -> int | None:
+    for level in range(max(map(len, places))):
+        names = {place[level] for place in places if len(place) > level}
+        others = sorted(name for name in names if name.lower() not in SPLITS)
+        if not others:
+            return level
+        # `train` alone may be a class, but not beside `test` and with folders of its own.
+        parents = {SPLITS.get(place[level].lower()) for place in places if len(place) > level + 1} - {None}
+        if len(parents) > 1:
+            raise InputError(f"{root} has {others[0]!r} among its splits. Name it train, test or val, or move it.")
+    return None
+
+
+def _share_names(places: Collection[Parts], outer: int, inner: int) -> bool:
+    """Domains hold the same classes, whereas a class's own subfolders have names of their own."""
+    pairs = {(place[outer], composed(place[inner])) for place in places}
+    return len({name for _, name in pairs}) < len(pairs)
+
+
+def _class_folders(tree: Tree, level: int, places: set[Parts]) -> list[str]:
+    """The classes that have images, and the empty folders beside them."""
+    parents = {place[:level] for place in places}
+    folders = (tuple(folder.split("/")) for folder in tree.folders)
+    return sorted({composed(parts[-1]) for parts in folders if parts[:-1] in parents}, key=natural_order)
+
+
+def _passed_over(tree: Tree, used: list[str]) -> list[str]:
+    notes = []
+    if len(used) < len(tree.images):
+        loose = sorted(set(tree.images) - set(used))
+        notes.append(f"left out {counted(len(loose), 'image')} outside the class folders: {some(loose, 3)}.")
+    if foreign := [path for path in tree.other_files if path.lower().endswith(_UNDECODED_IMAGES)]:
+        notes.append(f"left out {counted(len(foreign), 'image')} in formats that are not read: {some(foreign, 3)}.")
+    return notes
+
+
+def _describe_no_classes(tree: Tree) -> str:
+    if manifests := [path for path in tree.other_files if path.lower().endswith((".csv", ".tsv"))]:
+        return f"{tree.root} has no class folders. If {manifests[0]} lists the images, set data.source to that file."
+    found = "images, but no class folders" if tree.images else "no images (JPEG, PNG, WebP, BMP, GIF, TIFF, AVIF, PPM)"
+    return f"{tree.root} has {found}. Put each class's images in a folder of its name."

@@ -1,0 +1,78 @@
+"""Chooses the training, validation and test images of each class."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from cl_core.data.schedule import domain_column, domains_in_use
+from cl_core.data.settings import DataSettings
+from cl_core.data.table import SPARE, TEST, TRAIN, UNSPLIT, ImageTable
+from cl_core.errors import InputError
+from cl_core.seeding import random_for
+
+Cell = tuple[int, int | None]
+"""A class and, where tasks are domains, a domain."""
+Rows = dict[Cell, np.ndarray]
+
+
+def split_rows(table: ImageTable, settings: DataSettings, classes: list[int], seed: int) -> dict[str, Rows]:
+    """Each split's rows by cell, in the order of their file names."""
+    splits = _given_splits(table, settings)
+    train, test, unsplit = (_by_cell(table, settings, splits == split) for split in (TRAIN, TEST, UNSPLIT))
+    if unsplit:
+        train, test = _hold_out(table, settings, unsplit, settings.test_share, settings.split_seed, "test")
+    elif keys := settings.changed("test_share", "split_seed"):
+        raise InputError(f"data.{keys[0]} would be ignored, because the test images are given. Remove it.")
+    used = set(classes)
+    train = {cell: rows[: settings.train_per_class] for cell, rows in train.items() if cell[0] in used}
+    test = {cell: rows[: settings.test_per_class] for cell, rows in test.items() if cell[0] in used}
+    if not settings.validation:
+        return {"train": train, "test": test}
+    train, validation = _hold_out(table, settings, train, settings.validation, seed, "validation")
+    return {"train": train, "test": test, "validation": validation}
+
+
+def _given_splits(table: ImageTable, settings: DataSettings) -> np.ndarray:
+    splits = table.splits.copy()
+    if settings.domains or settings.test_domains:
+        codes = domain_column(table, settings).codes
+        trained, held_out = domains_in_use(table, settings)
+        if held_out:
+            splits = np.where(np.isin(splits, (TRAIN, UNSPLIT)), TRAIN, SPARE)
+        splits[~np.isin(codes, trained)] = SPARE
+        splits[np.isin(codes, held_out) & (table.splits != SPARE)] = TEST
+    splits[list(table.unreadable)] = SPARE
+    return splits
+
+
+def _by_cell(table: ImageTable, settings: DataSettings, chosen: np.ndarray) -> Rows:
+    labels = table.labels.tolist()
+    domains = domain_column(table, settings).codes.tolist() if settings.scenario == "domains" else [None] * len(labels)
+    cells = defaultdict(list)
+    for row in np.flatnonzero(chosen).tolist():
+        cells[labels[row], domains[row]].append(row)
+    return {cell: np.array(sorted(cells[cell], key=table.names.__getitem__), np.int64) for cell in sorted(cells)}
+
+
+def _hold_out(
+    table: ImageTable, settings: DataSettings, cells: Rows, share: float, seed: int, purpose: str
+) -> tuple[Rows, Rows]:
+    """(kept, held out), with an image of each cell on each side where it has two.
+
+    Only the first of a set of duplicates is drawn for. The others follow it, even those in another cell.
+    """
+    twins = np.arange(len(table.labels)) if table.twins is None else table.twins
+    is_held: dict[int, bool] = {}
+    kept, held_out = {}, {}
+    for (label, domain), rows in cells.items():
+        images = twins[rows].tolist()
+        decided = [is_held[image] for image in set(images) if image in is_held]
+        new = [image for image in dict.fromkeys(images) if image not in is_held]
+        distinct = len(decided) + len(new)
+        count = min(max(1, round(share * distinct)), distinct - 1) - sum(decided)
+        within = () if domain is None else (domain_column(table, settings).names[domain],)
+        draw = random_for(seed, purpose, table.class_names[label], *within).permutation(len(new))
+        is_held.update(zip(new, (draw < count).tolist(), strict=True))
+        held = np.array([is_held[image] for image in images], bool)
+        kept[label, domain], held_out[label, domain] = rows[~held], rows[held]
+    return kept, held_out
