@@ -30,3 +30,8 @@ def runs(tmp_path, empty_mlflow_database):
     (tmp_path / "runs").mkdir()
     shutil.copy(empty_mlflow_database, tmp_path / "runs")
     return tmp_path / "runs"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _with_a_scratch_cache(tmp_path_factory):
+    os.environ["PERENNIAL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
