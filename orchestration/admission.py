@@ -2,19 +2,23 @@
 
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+from cl_core.data.findings import warnings_about
 from cl_core.data.scenario import Scenario, build_scenario
-from cl_core.data.sources import open_source
+from cl_core.data.sources import READING, open_source
+from cl_core.data.table import ImageTable
+from cl_core.data.text import printable
 from cl_core.errors import InputError
 from cl_core.models.continual import ContinualModel
 from cl_core.models.loading import backbone_fingerprint
 from orchestration.config.schema import Config
 from orchestration.config.yaml_text import to_yaml
+from orchestration.data_progress import DataProgress
 from orchestration.storage import provenance
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import CONFIG, FORMAT, RECORD, RESULTS, read_record
@@ -27,6 +31,38 @@ class Run:
     name: str
     folder: Folder
     config: Config
+
+
+AnyRun = TypeVar("AnyRun", bound=Run)
+
+
+class _Scenarios:
+    """Reads each source once, however many runs share it."""
+
+    def __init__(self, warn: Callable[[str], None] = lambda _: None) -> None:
+        self._tables: dict[str, ImageTable] = {}
+        self._warn = warn
+
+    def of(self, config: Config) -> Scenario:
+        key = config.data.model_dump_json(include=READING)
+        if is_new := key not in self._tables:
+            with DataProgress() as report:
+                self._tables[key] = open_source(config.data, report)
+        scenario = build_scenario(self._tables[key], config.data, config.seed)
+        for warning in warnings_about(scenario) if is_new else ():
+            self._warn(printable(warning))
+        return scenario
+
+
+def with_tasks_counted(runs: list[AnyRun]) -> list[AnyRun]:
+    """Replace `data.tasks=auto` by the number that the data gives, so that all that follows can rely on it."""
+    scenarios = _Scenarios()
+
+    def counted(config: Config) -> Config:
+        data = config.data.model_copy(update={"tasks": len(scenarios.of(config).tasks)})
+        return config.model_copy(update={"data": data})
+
+    return [replace(run, config=counted(run.config)) if run.config.data.tasks == "auto" else run for run in runs]
 
 
 def existing_record(folder: Folder, kind: str) -> dict[str, Any] | None:
@@ -55,12 +91,12 @@ def check_runs(runs: list[Run], warn: Callable[[str], None]) -> list[dict[str, A
     for run, record in zip(runs, stored, strict=True):
         if record:
             _require_same_settings(run, Config.model_validate(record["config"]))
-    table_of, fingerprint_of, tried = cache(open_source), cache(backbone_fingerprint), set()
+    scenarios, fingerprint_of, tried = _Scenarios(warn), cache(backbone_fingerprint), set()
     fresh = new_record("run") | {"started_among": stored.count(None)}
     records, changed_methods = [], set()
     for run, record in zip(runs, stored, strict=True):
         config = run.config
-        scenario = build_scenario(table_of(config.data.source), config.data, config.seed)
+        scenario = scenarios.of(config)
         facts = {"data": scenario.table.fingerprint, "method": provenance.method_source_hash(config.method.name)}
         if not run.folder.has(RESULTS):
             facts["backbone"] = fingerprint_of(config.backbone)
@@ -72,7 +108,7 @@ def check_runs(runs: list[Run], warn: Callable[[str], None]) -> list[dict[str, A
             if record["fingerprints"]["method"] != facts["method"]:
                 changed_methods.add(config.method.name)
         record = record or fresh | {"id": uuid.uuid4().hex, "fingerprints": facts}
-        records.append(record | {"config": config.nested()})
+        records.append(record | {"config": config.nested(), "skipped_images": len(scenario.table.unreadable)})
     for method in sorted(changed_methods):
         warn(f"the source of {method} has changed since this was started. What was trained before is reused.")
     return records

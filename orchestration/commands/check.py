@@ -2,24 +2,98 @@
 
 import os
 
-from cl_core.data.scenario import Scenario, load_scenario
-from orchestration.config.layers import Overrides
-from orchestration.config.resolve import load_config
+import numpy as np
+
+from cl_core.data.findings import find_duplicates
+from cl_core.data.scenario import Scenario, build_scenario, describe_unreadable
+from cl_core.data.sources import open_source
+from cl_core.data.table import UNSPLIT
+from cl_core.data.text import counted, printable
+from cl_core.errors import InputError
+from orchestration.config.layers import Layer, Overrides, on_chosen_footing, override_layer, recipe_layers
+from orchestration.config.resolve import resolve
+from orchestration.config.schema import Config
+from orchestration.data_progress import DataProgress
 from orchestration.terminal import Terminal
+
+_SUMMARY = (
+    "method.name",
+    "backbone.name",
+    "backbone.image_size",
+    "train.epochs",
+    "train.batch_size",
+    "train.lr",
+    "seed",
+)
 
 
 def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario:
-    config = load_config(recipe, overrides)
-    scenario = load_scenario(config.data, config.seed)
-    splits = list(scenario.tasks[0].rows)
-    rows = [
+    """Print the classes, the tasks and what is wrong with the images. Raises `InputError` if a run would."""
+    layers = [*recipe_layers(recipe), override_layer(overrides)]
+    config = resolve(layers)
+    with Terminal() as terminal:
+        _show_settings(terminal, config, on_chosen_footing(layers))
+        with DataProgress() as report:
+            table = open_source(config.data, report)
+        terminal.say(printable(f"{config.data.source}: {counted(len(table.labels), 'image')}, read as {table.layout}"))
+        for note in table.notes:
+            terminal.warn(printable(note))
+        refusal = describe_unreadable(table) if table.unreadable and config.data.unreadable == "refuse" else None
+        try:  # the rest is still worth seeing when images are unreadable
+            scenario = build_scenario(table, config.data.model_copy(update={"unreadable": "skip"}), config.seed)
+        except InputError as error:
+            raise InputError(refusal or str(error)) from None
+        _show_counts(terminal, config, scenario)
+        _show_duplicates(terminal, scenario)
+        if refusal:
+            raise InputError(refusal)
+        if table.unreadable:
+            terminal.warn(f"skipped {counted(len(table.unreadable), 'unreadable image')}:")
+            terminal.say(printable(describe_unreadable(table).partition("\n")[2]))
+        if lone := [task for task in scenario.tasks if len(task.classes) == 1]:
+            terminal.warn(f"task {lone[0].index + 1} has a single class, which a method that trains refuses.")
+    return scenario
+
+
+def _show_settings(terminal: Terminal, config: Config, layers: list[Layer]) -> None:
+    values = config.in_effect()
+    terminal.say(" ".join(f"{key}={values[key]}" for key in _SUMMARY if key in values))
+    if (recipe := layers[0].recipe) and recipe.benchmark.part.papers and not recipe.is_published:
+        terminal.say(f"The method's paper has no result on {recipe.benchmark.name}.")
+    deciding = {key: layer for layer in layers for key in layer.values}
+    if inferred := [f"{key}={values[key]}" for key, layer in deciding.items() if layer.inferred and key in values]:
+        terminal.say(f"Inferred, not published: {' '.join(inferred)}")
+
+
+def _show_counts(terminal: Terminal, config: Config, scenario: Scenario) -> None:
+    splits = [split for split in ("train", "validation", "test") if split in scenario.tasks[0].rows]
+    rows = [np.unique(np.concatenate([task.rows[split] for task in scenario.tasks])) for split in splits]
+    counts = [np.bincount(scenario.labels[members], minlength=len(scenario.class_names)) for members in rows]
+    names = [printable(name) for name in scenario.class_names]
+    classes = [[name, *(str(count[label]) for count in counts)] for label, name in enumerate(names)]
+    terminal.table(["class", *splits], classes)
+    by_domain = config.data.scenario == "domains"
+    tasks = [
         [
-            str(task.index + 1),
+            f"{task.index + 1}" + (f" ({printable(task.name)})" if task.name else ""),
             *(str(len(task.rows[split])) for split in splits),
-            ", ".join(scenario.class_names[label] for label in task.classes),
+            "all" if by_domain else ", ".join(names[label] for label in task.classes),
         ]
         for task in scenario.tasks
     ]
-    with Terminal() as terminal:
-        terminal.table(["task", *splits, "classes"], rows, figures=False)
-    return scenario
+    terminal.table(["task", *splits, "classes"], tasks, figures=False)
+    totals = ", ".join(f"{len(members):,} {split}" for split, members in zip(splits, rows, strict=True))
+    terminal.say(f"{counted(len(names), 'class')} in {counted(len(tasks), 'task')}; images: {totals}.")
+    if config.data.test_domains:
+        terminal.say(f"Every task is tested on {', '.join(config.data.test_domains)}.")
+    elif UNSPLIT in scenario.table.splits:
+        terminal.say(f"The source has no test split, so {config.data.test_share:.0%} of each class was set aside.")
+
+
+def _show_duplicates(terminal: Terminal, scenario: Scenario) -> None:
+    if duplicates := find_duplicates(scenario):
+        terminal.warn(f"found {counted(len(duplicates), 'set')} of duplicate images:")
+    for group in duplicates:
+        spans = [" and ".join(sorted(names)) for names in (group.splits, group.classes) if len(names) > 1]
+        places = " = ".join(scenario.table.images.where(row) for row in group.rows)
+        terminal.say(printable(f"  {places}" + "".join(f" (in {span})" for span in spans)))

@@ -78,11 +78,11 @@ def recipe_names() -> list[str]:
 
 
 def find_recipe(name: str) -> Recipe:
-    if name not in (names := recipe_names()):
-        nearest = difflib.get_close_matches(name.lower(), names, n=1)
+    if (plain := name.strip().lower().replace("\\", "/")) not in (names := recipe_names()):
+        nearest = difflib.get_close_matches(plain, names, n=1)
         hint = f"Did you mean {nearest[0]}?" if nearest else "`perennial recipes` lists them."
         raise InputError(f"{name!r} is neither a file nor a shipped recipe. {hint}")
-    method, benchmark = name.split("/")
+    method, benchmark = plain.split("/")
     lineage = [methods()[method]]
     while parent := lineage[0].extends:
         lineage.insert(0, methods()[parent])

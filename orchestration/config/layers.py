@@ -14,6 +14,7 @@ Overrides = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or `key=value` texts as on the command line."""
 FOOTING = ("seed", "data.", "images.", "backbone.", "train.epochs", "train.batch_size")
 """The keys that must agree for a fair comparison of methods."""
+_MOST_FILES = 16
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,8 @@ class Layer:
     folder: Path | None = None
     """Where its relative paths start. Only what a user wrote has one."""
     file: Path | None = None
-    shipped: bool = False
-    """It is the first layer of a shipped recipe."""
+    recipe: Recipe | None = None
+    """The shipped recipe whose first layer it is."""
     paper_footing: bool = False
     """It holds a paper's own footing, which `footing=common` leaves out."""
     inferred: bool = False
@@ -32,25 +33,33 @@ class Layer:
 
 
 def recipe_layers(recipe: str | os.PathLike[str], _extending: tuple[Path, ...] = ()) -> list[Layer]:
-    file = Path(recipe).expanduser()
-    if not file.is_file():
+    file = Path(os.path.expanduser(recipe))  # noqa: PTH111 (pathlib raises for an unknown user)
+    if not _is_file(file):
         return shipped_layers(find_recipe(os.fspath(recipe)))
     if file.resolve() in _extending:
         raise InputError(f"{file} extends itself.")
-    values = flatten(read_yaml(file))
+    if len(_extending) == _MOST_FILES:
+        raise InputError(f"{_extending[0]} extends a chain of more than {_MOST_FILES} files.")
+    values = flatten(read_yaml(file), origin=f" in {file}")
     parent = values.pop("extends", None)
     own = Layer(values, file.absolute().parent, file)
     if parent is None:
         return [own]
-    beside = file.parent / str(parent)
-    return [*recipe_layers(beside if beside.is_file() else str(parent), (*_extending, file.resolve())), own]
+    if not (isinstance(parent, str) and parent):
+        raise InputError(f"extends in {file} is {parent!r}, but it should name one shipped recipe or one file.")
+    beside = file.parent / parent.replace("\\", "/")
+    return [*recipe_layers(beside if _is_file(beside) else parent, (*_extending, file.resolve())), own]
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (pathlib raises for a name that is too long)
 
 
 def shipped_layers(recipe: Recipe) -> list[Layer]:
     """Weakest first: the benchmark's part, then each method part from the general to the particular."""
     benchmark = recipe.benchmark
     fixed = flatten(benchmark.part.settings) | ({"data.tasks": benchmark.tasks} if benchmark.tasks else {})
-    layers = [Layer(fixed, shipped=True)]
+    layers = [Layer(fixed, recipe=recipe)]
     for part in recipe.lineage:
         particular = [part.benchmarks.get(name, {}) for name in dict.fromkeys([benchmark.family, benchmark.name])]
         if benchmark.part.papers:
@@ -82,7 +91,7 @@ def on_chosen_footing(layers: list[Layer]) -> list[Layer]:
     choice = str(choices[-1]).strip().lower()
     if choice not in ("paper", "common"):
         raise InputError(f"footing is {choices[-1]!r}, but it should be 'paper' or 'common'.")
-    if not any(layer.shipped for layer in layers):
+    if not any(layer.recipe for layer in layers):
         raise InputError("footing would be ignored, because these settings extend no shipped recipe. Remove it.")
     return [
         replace(layer, values={key: value for key, value in layer.values.items() if key != "footing"})
@@ -103,21 +112,21 @@ def override_layer(overrides: Overrides) -> Layer:
 
 def split_assignment(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
-    if not equals:
+    if not (equals and key.strip()):
         raise InputError(f"{text!r} is not a setting. Write key=value, such as train.epochs=2.")
     return plain_key(key), value
 
 
 def plain_key(key: str) -> str:
-    return key.strip().lower().replace("-", "_")
+    return key.strip().lower().replace("-", "_").replace(" ", "_")
 
 
-def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(document: Mapping[str, Any], prefix: str = "", origin: str = "") -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, value in document.items():
         key = prefix + plain_key(str(name))
-        found = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        found = flatten(value, f"{key}.", origin) if isinstance(value, Mapping) else {key: value}
         if twice := found.keys() & values.keys():
-            raise InputError(f"{min(twice)} is set twice. Remove one.")
+            raise InputError(f"{min(twice)} is set twice{origin}. Remove one.")
         values |= found
     return values

@@ -1,7 +1,9 @@
 """Merges layers of settings into a checked `Config`, or says in one message what is wrong."""
 
 import difflib
+import itertools
 import os
+import reprlib
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -57,6 +59,7 @@ def known_fields(group: type[Settings], method: str, prefix: str = "") -> dict[s
 def _merge(layers: list[Layer]) -> Config:
     layers = on_chosen_footing(layers)
     named = [(at, layer.values["method.name"]) for at, layer in enumerate(layers) if "method.name" in layer.values]
+    named = [(at, name.lower() if isinstance(name, str) and ":" not in name else name) for at, name in named]
     method = named[-1][1] if named else "cpg"
     chosen_at = next((at for at, name in named if name == method), 0)
     fields = known_fields(Config, method)
@@ -67,27 +70,54 @@ def _merge(layers: list[Layer]) -> Config:
                 values[key], origins[key] = _typed(value, fields[key], layer), layer
             elif not (key.startswith("method.") and position < chosen_at):  # else it was the replaced method's
                 raise InputError(f"{key}{_origin(layer)} is not a setting. {_suggestion(key, [*fields, 'footing'])}")
+    values["method.name"] = method
     try:
-        return Config.model_validate(nest(values))
+        config = Config.model_validate(nest(values))
     except ValidationError as error:
         raise InputError(_explain(error, values, origins)) from None
+    _require_one_task_count(config, layers)
+    return config
+
+
+def _require_one_task_count(config: Config, layers: list[Layer]) -> None:
+    """A list of tasks replaces a weaker layer's `data.tasks`, and must agree with any other."""
+    if config.data.task_classes or config.data.task_sizes:
+        key = "data.task_classes" if config.data.task_classes else "data.task_sizes"
+        listed_at = max(position for position, layer in enumerate(layers) if key in layer.values)
+        counts = [layer for layer in layers[listed_at:] if "data.tasks" in layer.values]
+        if counts and str(count := counts[-1].values["data.tasks"]) not in ("auto", str(config.data.tasks)):
+            raise InputError(
+                f"data.tasks{_origin(counts[-1])} is {count}, but {key} lists {config.data.tasks}. Remove one of them."
+            )
 
 
 def _typed(value: Any, field: FieldInfo, layer: Layer) -> Any:
     """What the text means where pydantic cannot tell: none, a list without brackets, or a relative path."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if isinstance(value, list):
+        return [_as_chosen(item, field.annotation) if isinstance(item, str) else item for item in value]
     if not isinstance(value, str):
         return value
     if type(None) in get_args(field.annotation) and value.lower() in ("", "~", "null", "none"):
         return None
     if get_origin(field.annotation) is list:
-        return [item.strip() for item in value.split(",") if item.strip()]
+        items = [] if value.lower() in ("~", "null") else value.split(",")
+        return [_as_chosen(item.strip(), field.annotation) for item in items if item.strip()]
     if LOCAL_PATH in field.metadata and layer.folder and value:
-        for folder in (layer.folder, Path.cwd()):
-            if os.path.exists(path := folder / os.path.expanduser(value)):  # noqa: PTH110, PTH111 (pathlib raises)
+        for folder, written in itertools.product((layer.folder, Path.cwd()), (value, value.replace("\\", "/"))):
+            if os.path.exists(path := folder / os.path.expanduser(written)):  # noqa: PTH110, PTH111 (pathlib raises)
                 return os.path.normpath(path)
-    return value
+    return _as_chosen(value, field.annotation)
+
+
+def _as_chosen(text: str, annotation: Any) -> str:
+    """The setting's own spelling, if the text is one of its choices in other letter case."""
+
+    def choices(kind: Any) -> list[str]:
+        return [kind] if isinstance(kind, str) else [choice for inner in get_args(kind) for choice in choices(inner)]
+
+    return next((choice for choice in choices(annotation) if choice.lower() == text.strip().lower()), text)
 
 
 def _origin(layer: Layer | None) -> str:
@@ -98,7 +128,7 @@ def _suggestion(key: str, known: list[str]) -> str:
     if members := [other for other in known if other.startswith(f"{key}.")]:
         return f"It is a group, with settings such as {members[0]}."
     same_ending = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
-    nearest = same_ending or difflib.get_close_matches(key, known, n=1, cutoff=0)
+    nearest = same_ending or difflib.get_close_matches(key[:100], known, n=1, cutoff=0)
     return f"Did you mean {nearest[0]}?"
 
 
@@ -114,4 +144,4 @@ def _explain(error: ValidationError, values: dict[str, Any], origins: dict[str, 
     # A setting with several forms fails once for each.
     wanted = [problem["msg"].split(", unable")[0] for problem in problems if key_of(problem) == key]
     forms = dict.fromkeys(text.removeprefix("Input should be ").removeprefix("Value error, ") for text in wanted)
-    return f"{key}{_origin(origins[key])} is {values[key]!r}, but it should be {' or '.join(forms)}."
+    return f"{key}{_origin(origins[key])} is {reprlib.repr(values[key])}, but it should be {' or '.join(forms)}."
