@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from orchestration.admission import Run, check_runs, write_record
+from orchestration.admission import Run, check_runs, with_tasks_counted, write_record
 from orchestration.config.layers import Overrides
 from orchestration.config.resolve import load_config
 from orchestration.config.schema import Config
@@ -34,9 +34,9 @@ def default_name(recipe: str | os.PathLike[str]) -> str:
 
 
 def finish_run(session: Session, config: Config, no_ray: bool) -> dict[str, Any]:
-    this = Run(session.name, session.root, config)
+    (this,) = with_tasks_counted([Run(session.name, session.root, config)])
     (record,) = check_runs([this], session.terminal.warn)
-    job = Job("", config.nested(), session.root, session.root)
+    job = Job("", this.config.nested(), session.root, session.root)
     session.train([Stage("layout", [job], config, 1)], no_ray, lambda: write_record(this, record | {"no_ray": no_ray}))
     state = RunState.of(session.root)
     if state.results:

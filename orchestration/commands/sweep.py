@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cl_core.errors import InputError
-from orchestration.admission import check_runs, existing_record, new_record, write_record
+from orchestration.admission import check_runs, existing_record, new_record, with_tasks_counted, write_record
 from orchestration.commands.run import default_name
 from orchestration.config.layers import Layer, Overrides, override_layer, plain_key, recipe_layers
 from orchestration.config.resolve import resolve_each
@@ -52,6 +52,7 @@ def sweep(
 
 
 def finish_sweep(session: Session, record: dict[str, Any], trials: list[Trial], no_ray: bool) -> SweepResult:
+    trials = with_tasks_counted(trials)
     records = check_runs(list(trials), session.terminal.warn)
     common = {key: value for key, value in trials[0].config.in_effect().items() if key not in record["grid"]}
     listed = [{"name": trial.name, "values": trial.values} for trial in trials]

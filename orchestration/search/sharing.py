@@ -20,7 +20,7 @@ def plan_stages(trials: list[Trial], records: list[dict[str, Any]], sweep: Folde
         first = config.identity(through_task=1)
         key = hashlib.sha256(json.dumps([first, record["fingerprints"]["data"]], sort_keys=True).encode()).hexdigest()
         # This is decided by the searched keys and not by today's values, so that values added later can share too.
-        if config.data.tasks > 1 and trial.values.keys() & (config.identity().keys() - first.keys()):
+        if config.data.tasks != 1 and trial.values.keys() & (config.identity().keys() - first.keys()):
             shared = [part for part in trial.name.split(",") if part.partition("=")[0] in _endings(first)]
             folder = sweep / "shared" / key[:16]
             opening = openings.setdefault(key, Job(",".join(["shared", *shared]), config.nested(), folder, sweep, 1))
