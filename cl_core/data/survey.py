@@ -38,11 +38,17 @@ def surveyed(table: ImageTable, report: Report) -> ImageTable:
     return replace(table, twins=twins, unreadable=unreadable, fingerprint=fingerprint)
 
 
+def _load(record: Path) -> np.ndarray:
+    """Sorted by stamp."""
+    try:
+        return np.load(record)
+    except (OSError, ValueError, EOFError):
+        return np.zeros(0, _ENTRY)
+
+
 def _recall(record: Path, entries: np.ndarray) -> np.ndarray:
     """Fill in the entries of the images that are as they were last time, and say which those are."""
-    try:
-        earlier = np.load(record)
-    except (OSError, ValueError, EOFError):
+    if not len(earlier := _load(record)):
         return np.zeros(len(entries), bool)
     nearest = earlier[np.searchsorted(earlier["stamp"], entries["stamp"]).clip(max=len(earlier) - 1)]
     known = nearest["stamp"] == entries["stamp"]
@@ -65,7 +71,8 @@ def _complete(store: EncodedStore, record: Path, entries: np.ndarray, report: Re
     finally:  # an interrupted survey goes on from here
         if known[rows].any():
             draft = record.with_suffix(".draft.npy")
-            np.save(draft, entries[known][np.argsort(entries["stamp"][known])])
+            merged = np.concatenate([_load(record), entries[rows[known[rows]]]])  # manifests may share a folder
+            np.save(draft, merged[np.argsort(merged["stamp"])])
             draft.replace(record)
     return unreadable
 

@@ -49,8 +49,7 @@ def _descend(tree: Tree, prefix: str, above: tuple[tuple[int, int], ...]) -> Non
         if is_folder:
             _descend(tree, f"{prefix}{name}/", (*above, identity))
         else:
-            is_image = name[name.rfind(".") :].lower() in EXTENSIONS
-            (tree.images if is_image else tree.other_files).append(prefix + name)
+            (tree.images if name.lower().endswith(EXTENSIONS) else tree.other_files).append(prefix + name)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
