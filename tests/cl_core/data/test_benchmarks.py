@@ -1,0 +1,207 @@
+"""Each benchmark from small archives in its official layout."""
+
+import io
+import os
+import pickle
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+from PIL import Image
+
+from cl_core.data.benchmarks import cifar100, core50, domainnet, imagenet_r
+from cl_core.data.progress import unreported
+from cl_core.data.scenario import load_scenario
+from cl_core.data.table import TEST, TRAIN
+from cl_core.errors import InputError
+from orchestration.config.resolve import load_config
+from tests.image_files import contents, pixels_of, places, png, scenario_of, sizes, write_file
+from tests.shared_data import shared
+
+pytestmark = pytest.mark.usefixtures("server")
+WORDNET_IDS = ["n01443537", "n01484850"]
+RENDITIONS = [f"{wordnet_id}/art_{number}.jpg" for wordnet_id in WORDNET_IDS for number in range(10)]
+
+
+def tarred(files, mode="w"):
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode=mode) as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return archive.getvalue()
+
+
+def zipped(paths):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as opened:
+        for path in paths:
+            opened.writestr(path, png(path))
+    return archive.getvalue()
+
+
+def of_recipe(recipe, **data):
+    config = load_config(recipe, {"data": data})
+    return load_scenario(config.data, config.seed)
+
+
+def cifar_pickles(splits):
+    """From (class, file name, pixels) by split."""
+    classes = sorted({label for label, _, _ in splits["train"]})
+    parts = {"meta": {"fine_label_names": classes}}
+    for split, rows in splits.items():
+        parts[split] = {
+            "fine_labels": [classes.index(label) for label, _, _ in rows],
+            "filenames": [name for _, name, _ in rows],
+            "data": np.stack([pixels.transpose(2, 0, 1).ravel() for _, _, pixels in rows]),
+        }
+    return {f"cifar-100-python/{name}": pickle.dumps(part, protocol=2) for name, part in parts.items()}
+
+
+@pytest.fixture
+def cifar(server, monkeypatch):
+    def publish(splits):
+        archive = server.publish(cifar100.ARCHIVE.name, tarred(cifar_pickles(splits), "w:gz"))
+        monkeypatch.setattr(cifar100, "ARCHIVE", archive)
+
+    names = {"train": ["b2", "a3", "a1", "b1", "a2"], "test": ["b9", "a9"]}
+    publish({split: [(name[0], name, pixels_of(name, 32)) for name in names[split]] for split in names})
+    return publish
+
+
+def test_cifar_gives_each_class_s_first_images_by_file_name(server, cifar):
+    expected = {"train": ["a1", "a2", "b1", "b2"], "test": ["a9", "b9"]}
+    assert contents(scenario_of("cifar100", train_per_class=2)) == [
+        {split: [(name[0], pixels_of(name, 32).tobytes()) for name in names] for split, names in expected.items()}
+    ]
+    shutil.rmtree("cache/downloads")
+    assert sizes(scenario_of("CIFAR100"), "train") == [5] and len(server.asked) == 1
+
+
+def test_cifar_and_its_parquet_sample_give_the_same_images(cifar):
+    splits = {}
+    for split in ("train", "test"):
+        table = pq.read_table(shared("cifar100-sample") / f"{split}.parquet", filters=[("label", "<", "baby")])
+        pq.write_table(table, write_file(f"sample/{split}.parquet", b""))
+        splits[split] = [
+            (row["label"], row["image"]["path"], np.array(Image.open(io.BytesIO(row["image"]["bytes"]))))
+            for row in table.to_pylist()[::-1]
+        ]
+    cifar(splits)
+    official, sample = (
+        of_recipe("cpg/cifar100-laptop", source=source, classes=2, tasks=1) for source in ("cifar100", "sample")
+    )
+    assert contents(official) == contents(sample) and sizes(sample, "train") == [200]
+
+
+@pytest.mark.parametrize("source", ["packed", "packed/cifar-100-python.tar.gz", "mine", "mine/cifar-100-python"])
+def test_a_copy_of_cifar_is_used_without_a_download(server, cifar, source):
+    archive = write_file(f"packed/{cifar100.ARCHIVE.name}", server.files[cifar100.ARCHIVE.name])
+    shutil.unpack_archive(archive, "mine", filter="data")
+    own = contents(scenario_of(source))
+    assert not server.asked
+    shutil.rmtree("cache")
+    assert own == contents(scenario_of("cifar100"))
+
+
+def test_a_pickle_that_is_not_cifar_runs_no_code():
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, ("made",)
+
+    for name in ("train", "test", "meta"):
+        write_file(f"mine/{name}", pickle.dumps(MakesAFolder()))
+    with pytest.raises(InputError, match="is not CIFAR-100"):
+        scenario_of("mine")
+    assert not Path("made").exists()
+
+
+@pytest.fixture
+def renditions(server, monkeypatch):
+    files = {f"imagenet-r/{path}": png(path) for path in reversed(RENDITIONS)} | {"imagenet-r/README.txt": b""}
+    monkeypatch.setattr(imagenet_r, "ARCHIVE", server.publish("imagenet-r.tar", tarred(files)))
+    for split, paths in {"train": RENDITIONS[2:-1], "test": [*RENDITIONS[:2], RENDITIONS[-1]]}.items():
+        published = server.publish(imagenet_r.LISTS[split].name, "\n".join(paths).encode())
+        monkeypatch.setitem(imagenet_r.LISTS, split, published)
+    names = server.publish(imagenet_r.NAMES.name, b"n01443537 goldfish\nn01484850 great_white_shark\n")
+    monkeypatch.setattr(imagenet_r, "NAMES", names)
+
+
+def held_out_renditions(scenario):
+    return {place.rpartition("imagenet-r/")[2] for place in places(scenario, scenario.tasks[0].rows["test"])}
+
+
+def test_imagenet_r_follows_cpg_s_lists(renditions):
+    scenario = of_recipe("cpg/imagenet-r-10", tasks=1, class_order="sorted")
+    assert held_out_renditions(scenario) == {*RENDITIONS[:2], RENDITIONS[-1]}
+    assert (scenario.class_names, scenario.class_texts) == (WORDNET_IDS, ["goldfish", "great white shark"])
+
+
+def test_evoprompt_s_split_is_torch_s_seeded_random_split_and_needs_no_lists(server, renditions):
+    scenario = of_recipe("linear-probe/imagenet-r-10", tasks=1)
+    _, test = torch.utils.data.random_split(RENDITIONS, [16, 4], torch.Generator().manual_seed(42))
+    assert held_out_renditions(scenario) == set(test) and server.asked == [("imagenet-r.tar", 0)]
+    assert scenario.class_texts == ["goldfish", "great white shark"]
+
+
+@pytest.mark.parametrize("source", ["packed", "packed/imagenet-r.tar", "mine", "mine/imagenet-r"])
+def test_a_copy_of_imagenet_r_is_the_same_data_as_the_download(server, renditions, source):
+    for name, content in server.files.items():
+        write_file(f"packed/{name}", content)
+    shutil.unpack_archive("packed/imagenet-r.tar", "mine", filter="data")
+    own = of_recipe("cpg/imagenet-r-10", tasks=1, source=source)
+    assert len(server.asked) == (0 if source.startswith("packed") else 3)
+    assert own.table.fingerprint == of_recipe("cpg/imagenet-r-10", tasks=1).table.fingerprint
+
+
+def test_other_images_are_not_taken_for_a_benchmark(server):
+    write_file("photos/cat/0.jpg", png("cat"))
+    with pytest.raises(InputError, match=r"neither imagenet-r.tar nor .* set data.split=auto"):
+        of_recipe("cpg/imagenet-r-10", source="photos")
+    assert not server.asked
+
+
+def test_domainnet_unpacks_only_the_listed_images_and_orders_classes_as_the_lists_do(server, monkeypatch):
+    numbers = {"pickup_truck": 0, "axe": 1}
+    for domain in list(domainnet.ARCHIVES):
+        paths = [f"{domain}/{name}/{domain}_{n}.jpg" for name in [*numbers, "unlisted"] for n in range(3)]
+        monkeypatch.setitem(domainnet.ARCHIVES, domain, server.publish(f"{domain}.zip", zipped(paths)))
+    for n, split in enumerate(["train", "test"]):
+        lines = [f"{d}/{name}/{d}_{n}.jpg {number}\n" for d in domainnet.ARCHIVES for name, number in numbers.items()]
+        monkeypatch.setitem(domainnet.LISTS, split, server.publish(f"{split}.txt", "".join(lines).encode()))
+    scenario = of_recipe("cpg/domainnet-10", tasks=2, class_order="sorted")
+    assert scenario.class_texts == ["pickup truck", "axe"]
+    assert sizes(scenario, "train") == sizes(scenario, "test") == [6, 6]
+    assert len(list(Path("cache").rglob("*.jpg"))) == 24
+    for domain in domainnet.ARCHIVES:
+        shutil.unpack_archive(f"cache/downloads/{domain}.zip", "mine")
+    own = of_recipe("cpg/domainnet-10", tasks=2, class_order="sorted", source="mine")
+    assert contents(own) == contents(scenario) and "/mine/" in own.table.images.where(0)
+
+
+def test_core50_trains_on_eight_sessions_and_tests_on_three(server, monkeypatch):
+    paths = [f"core50_128x128/s{s}/o{o}/C_{s:02d}_{o:02d}_000.png" for s in range(1, 12) for o in (1, 2, 10)]
+    monkeypatch.setattr(core50, "ARCHIVE", server.publish("core50_128x128.zip", zipped(paths), "md5"))
+    scenario = of_recipe("linear-probe/core50")
+    assert [task.name for task in scenario.tasks] == ["s1", "s2", "s4", "s5", "s6", "s8", "s9", "s11"]
+    assert (scenario.class_names, sizes(scenario, "train")) == (["o1", "o2", "o10"], [3] * 8)
+    test = scenario.tasks[0].rows["test"]
+    assert {place.split("/")[-3] for place in places(scenario, test)} == {"s3", "s7", "s10"}
+    assert all(task.rows["test"] is test for task in scenario.tasks)
+    shutil.unpack_archive("cache/downloads/core50_128x128.zip", "mine")
+    assert contents(of_recipe("linear-probe/core50", source="mine")) == contents(scenario)
+
+
+@pytest.mark.parametrize(("benchmark", "train", "test"), [(imagenet_r, 24_000, 6_000), (domainnet, 47_532, 20_450)])
+def test_the_authors_lists_have_our_checksums_and_the_papers_counts(benchmark, train, test):
+    shutil.copytree(shared("splits"), "mine", copy_function=shutil.copyfile)
+    Path("mine").chmod(0o700)
+    for path in ["imagenet-r/n01/a.jpg", *(f"{domain}/axe/{domain}_1.jpg" for domain in domainnet.ARCHIVES)]:
+        write_file(f"mine/{path}", b"")
+    table = benchmark.read(Path("mine").absolute(), unreported)
+    assert (len(table.class_names), (table.splits == TRAIN).sum(), (table.splits == TEST).sum()) == (200, train, test)
+    assert len(table.class_texts) == (200 if benchmark is imagenet_r else 0)

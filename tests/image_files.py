@@ -1,0 +1,63 @@
+"""Small image files, each with its own pixels, and what a scenario makes of them."""
+
+import io
+import zlib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from cl_core.data.scenario import load_scenario
+from cl_core.data.settings import DataSettings
+
+
+def pixels_of(name, side=8):
+    return np.random.default_rng(zlib.crc32(name.encode())).integers(0, 256, (side, side, 3), np.uint8)
+
+
+def png(name):
+    file = io.BytesIO()
+    Image.fromarray(pixels_of(name)).save(file, "PNG")
+    return file.getvalue()
+
+
+def write_file(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def write_images(root, folders, count=5):
+    """`count` images in each folder. Returns their paths within the root."""
+    paths = [f"{folder}/{number}.png" for folder in folders for number in range(count)]
+    for path in paths:
+        write_file(Path(root, path), png(path))
+    return paths
+
+
+def scenario_of(source, seed=0, **settings):
+    return load_scenario(DataSettings(**{"tasks": 1, "class_order": "sorted"} | settings, source=str(source)), seed)
+
+
+def task_classes(scenario):
+    return [[scenario.class_names[label] for label in task.classes] for task in scenario.tasks]
+
+
+def sizes(scenario, split):
+    return [len(task.rows[split]) for task in scenario.tasks]
+
+
+def places(scenario, rows):
+    return [scenario.table.images.where(row) for row in rows]
+
+
+def contents(scenario):
+    """All that training sees: per task and split, each image's class and pixels in order."""
+    return [
+        {
+            split: [(scenario.class_names[scenario.labels[r]], scenario.table.images.open(r).tobytes()) for r in rows]
+            for split, rows in task.rows.items()
+        }
+        for task in scenario.tasks
+    ]

@@ -1,0 +1,68 @@
+import pytest
+
+from orchestration.config import catalogue
+from orchestration.config.catalogue import MethodPart, benchmarks, methods
+from orchestration.config.layers import FOOTING
+from orchestration.config.resolve import load_config
+
+TABLES = {"cifar100": (5, 10, 20, 50), "imagenet-r": (5, 10, 20, 50, 100), "domainnet": (10, 50, 100)}
+
+
+def footing(recipe, *overrides):
+    return {key: value for key, value in load_config(recipe, overrides).in_effect().items() if key.startswith(FOOTING)}
+
+
+@pytest.mark.parametrize("method", methods())
+def test_every_method_has_every_benchmark_of_the_papers_tables(method):
+    for source, counts in TABLES.items():
+        for count in counts:
+            data = load_config(f"{method}/{source}-{count}").data
+            assert (data.source, data.tasks) == (source, count)
+    assert load_config(f"{method}/core50").data.scenario == "domains"
+
+
+@pytest.mark.parametrize("method", methods())
+def test_a_method_part_names_only_benchmarks_that_exist(method):
+    known = {name for benchmark in benchmarks().values() for name in (benchmark.name, benchmark.family)}
+    assert {*methods()[method].benchmarks, *(methods()[method].published or ())} <= known
+
+
+@pytest.mark.parametrize("benchmark", ["digits", "cifar100-laptop", "custom", "imagenet-r-10", "core50"])
+def test_all_methods_can_stand_on_one_footing(benchmark):
+    switch = ["footing=common"] if benchmarks()[benchmark].part.papers else []
+    free = [name for name in methods() if not any(p.requires for p in catalogue.find_recipe(f"{name}/digits").lineage)]
+    assert all(footing(f"{name}/{benchmark}", *switch) == footing(f"cpg/{benchmark}", *switch) for name in free)
+
+
+def test_each_method_follows_its_own_paper():
+    def settings(recipe):
+        config = load_config(recipe)
+        data, train = config.data, config.train
+        tag = config.backbone.name.partition(".")[2]
+        return tag, data.split, data.class_order, config.images.normalize, train.epochs, train.batch_size, train.lr
+
+    assert settings("cpg/imagenet-r-10") == ("augreg_in21k", "imagenet-r-cpg", "shuffled", "backbone", 100, 360, 0.01)
+    evoprompt_s = ("augreg_in21k_ft_in1k", "imagenet-r-evoprompt", "sorted", "none", 50, 64, 0.005)
+    assert settings("linear-probe/imagenet-r-10") == evoprompt_s
+    assert [load_config(f"cpg/{name}-10").method.top_k for name in TABLES] == [4, 4, 16]
+    assert [load_config(f"vpt/{name}-10").method.temperature for name in TABLES] == [28, 30, 30]
+
+
+def test_the_common_footing_keeps_the_method_s_rate_and_the_user_s_overrides():
+    config = load_config("linear-probe/cifar100-10", ["train.epochs=3", "footing=common"])
+    assert (config.train.lr, config.train.epochs, config.train.batch_size) == (0.005, 3, 128)
+
+
+def test_a_part_beats_the_one_it_extends_and_keeps_what_it_requires(monkeypatch):
+    variant = MethodPart(
+        description="",
+        extends="cpg",
+        settings={"method": {"temperature": 2}, "images": {"normalize": "none"}},
+        benchmarks={"domainnet": {"train": {"lr": 3}}, "domainnet-50": {"inferred": {"train": {"lr": 4}}}},
+        requires={"backbone": {"name": "own"}},
+    )
+    monkeypatch.setitem(methods(), "variant", variant)
+    ten, fifty, digits = (load_config(f"variant/{name}") for name in ("domainnet-10", "domainnet-50", "digits"))
+    assert (ten.method.temperature, ten.method.top_k, ten.train.lr, fifty.train.lr) == (2, 16, 3, 4)
+    assert (ten.images.normalize, digits.images.normalize) == ("none", "backbone")
+    assert digits.backbone.name == load_config("variant/core50", ["footing=common"]).backbone.name == "own"

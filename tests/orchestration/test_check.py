@@ -1,0 +1,106 @@
+"""What users are told about their data, by `perennial check` and before a run."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import orchestration
+from cl_core.errors import InputError
+from orchestration import data_progress
+from orchestration.config.catalogue import benchmarks, methods
+from tests.image_files import png, write_file, write_images
+
+SOURCE = {"data.source": "photos"}
+SMALL = SOURCE | {"backbone": {"name": "test_vit", "weights": "random", "image_size": 32}, "train.epochs": 1}
+
+
+@pytest.fixture(autouse=True)
+def _photos(_in_a_scratch_folder):
+    write_images("photos", [f"{split}/{name}" for split in ("train", "test") for name in ("[b]", "007", "NA", "no")], 3)
+
+
+def printed(capsys):
+    return re.sub(" +", " ", capsys.readouterr().out)
+
+
+def run(changes=None):
+    return orchestration.run("cpg/custom", SMALL | (changes or {}), name="mine", no_ray=True)
+
+
+def test_check_prints_classes_tasks_and_counts(capsys):
+    orchestration.check("cpg/custom", SOURCE | {"data.class_order": "sorted"})
+    text = printed(capsys)
+    for part in ("24 images, read as folders split/class", " [b] 3 3 ", " 1 6 6 007, NA ", " 2 6 6 [b], no "):
+        assert part in text
+    assert "4 classes in 2 tasks; images: 12 train, 12 test." in text and "warning" not in text
+
+
+def test_check_warns_of_duplicates_and_empty_classes(capsys):
+    write_file("photos/test/no/copy\x1b.png", png("train/NA/0.png"))
+    Path("photos/train/fox").mkdir()
+    orchestration.check("cpg/custom", SOURCE)
+    text = printed(capsys)
+    assert re.search(r"warning: left out 1 empty class .*: fox", text)
+    assert re.search(r"test/no/copy\\x1b.png = \S+train/NA/0.png \(in test and train\) \(in NA and no\)", text)
+
+
+def test_check_lists_every_unreadable_image_after_the_tasks(capsys):
+    for number in range(12):
+        write_file(f"photos/train/no/bad{number}.jpg", b"")
+    with pytest.raises(InputError) as refusal:
+        orchestration.check("cpg/custom", SOURCE)
+    assert str(refusal.value).count(".jpg: it is not an image") == 12 and "4 classes in 2 tasks" in printed(capsys)
+    orchestration.check("cpg/custom", SOURCE | {"data.unreadable": "skip"})
+    assert "skipped 12 unreadable images" in printed(capsys)
+
+
+def test_check_marks_what_is_inferred_unless_the_user_set_it(capsys):
+    own_images = {"source": "photos", "split": "auto", "scenario": "classes", "tasks": 2, "test_domains": []}
+    orchestration.check("cpg/core50", {"data": own_images, "train.epochs": 9})
+    assert "no result on core50.\nInferred, not published: method.temperature=30.0\n" in printed(capsys)
+
+
+def test_a_corrupt_image_stops_a_run_before_training_unless_it_is_skipped(capsys, runs):
+    write_file("photos/test/no/bad.jpg", b"")
+    write_file("photos/test/no/copy.png", png("train/no/0.png"))
+    with pytest.raises(InputError, match=r"test/no/bad.jpg: it is not an image"):
+        run()
+    assert not list(Path("runs").rglob("*.safetensors"))
+    assert len(run({"data.unreadable": "skip"})["accuracy_matrix"]) == 2
+    text = printed(capsys)
+    assert "warning: skipped 1 unreadable image" in text and "1 in both training and test" in text
+    (record,) = (
+        found for file in Path("runs/mine").glob("*.json") if "kind" in (found := json.loads(file.read_text()))
+    )
+    assert (record["skipped_images"], record["config"]["data"]["tasks"]) == (1, 2)
+
+
+def test_a_resume_accepts_moved_data_and_refuses_changed_data(runs):
+    results = run()
+    assert run() == results
+    Path("photos").rename("moved")
+    assert orchestration.resume("mine", {"data.source": "moved"}) == results
+    write_file("moved/train/no/0.png", png("retouched"))
+    with pytest.raises(InputError, match="was started on other data"):
+        orchestration.resume("mine", {"data.source": "moved"})
+
+
+def test_one_class_a_task_is_refused_with_the_reason(runs):
+    with pytest.raises(InputError, match="single class"):
+        run({"data.tasks": 4})
+
+
+def test_slow_work_is_shown_on_standard_error_and_quick_work_is_not(capsys, monkeypatch):
+    with data_progress.DataProgress() as report:
+        report("Checking images", 1, 2)
+        monkeypatch.setattr(data_progress, "_QUIET_SECONDS", 0)
+        report("Downloading [a].tar", 1, 4)
+        report("Downloading [a].tar", 2, 4)
+    assert capsys.readouterr() == ("", "Downloading [a].tar: 25%\n")
+
+
+def test_recipes_lists_every_method_and_benchmark(capsys):
+    assert len(orchestration.recipes()) == len(methods()) * len(benchmarks())
+    assert {*methods(), *benchmarks()} <= set(printed(capsys).replace(",", " ").split())
