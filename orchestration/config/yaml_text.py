@@ -1,5 +1,6 @@
 """Reads YAML with every value left as text. The settings decide types, so `1e-3` is a number and `007` a name."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from cl_core.errors import InputError
 MOST_BYTES = 256 * 1024
 MOST_LEVELS = 12
 MOST_VALUES = 30_000
+_SPACING = re.compile("(?:^|(?<=[:,-]))[ \u00a0]+", re.MULTILINE)
+"""Where text that was copied from a web page has no-break spaces for YAML's own."""
 
 
 class _BoundedLoader(yaml.BaseLoader):
@@ -75,6 +78,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
     if len(text) > MOST_BYTES:
         raise InputError(f"{origin} is larger than {MOST_BYTES // 1024} KiB, the limit for settings.")
     text = decode_text(text)[0] if isinstance(text, bytes) else text
+    text = _SPACING.sub(lambda spaces: " " * len(spaces[0]), text)
     try:
         return _BoundedLoader(text.rstrip("\x1a"), origin).get_single_data()
     except yaml.MarkedYAMLError as error:

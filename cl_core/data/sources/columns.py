@@ -98,8 +98,8 @@ def _split_codes(present: Collection[str], origin: object, notes: list[str]) -> 
 
 def _column(texts: Sequence[str], noun: str, origin: object, order: Sequence[str] = ()) -> Column:
     spelling = {text: composed(text) for text in set(texts)}
-    if undecodable := [text for text in spelling if re.search("[\ud800-\udfff]", text)]:
-        raise InputError(f"{origin} has the {noun} {min(undecodable)!a}, whose name is not UTF-8. Rename it.")
+    if garbled := [text for text in spelling if re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", text)]:
+        raise InputError(f"{origin} has the {noun} {min(garbled)!r}, which is not printable UTF-8. Rename it.")
     given = {composed(name): position for position, name in enumerate(order)}
     names = sorted(set(spelling.values()), key=lambda name: (given.get(name, len(given)), natural_order(name)))
     seen: dict[str, str] = {}

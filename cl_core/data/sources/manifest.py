@@ -7,6 +7,7 @@ import os
 import posixpath
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def _rows(file: Path, text: str, separator: str, strict: bool) -> Iterator[tuple
     line = 1
     try:
         for cells in reader:
-            yield line, [cell.strip().lstrip("\ufeff") for cell in cells]
+            yield line, [cell.strip().strip("\ufeff\0") for cell in cells]
             line = reader.line_num + 1
     except csv.Error as error:
         if strict:
@@ -99,6 +100,9 @@ def _record(cells: list[str], width: int, columns: dict[str, int], where: str) -
         if record["split"].lower() not in SPLITS:
             raise InputError(f"{where} has the split {record['split']!r}. Use train, test or val.")
         record["split"] = SPLITS[record["split"].lower()]
+    with suppress(KeyError, ValueError):  # spreadsheets write task 2 as 2.0 or 2E+00
+        if (number := float(record["task"])).is_integer():
+            record["task"] = str(int(number))
     return record
 
 

@@ -58,6 +58,7 @@ def test_a_manifest_as_people_save_it_gives_the_same_as_the_folders(clean, form)
         ("0.png,NA,train", "0.png,N,A,train", "Line 4 .* more cells than the header"),
         ("0.png,NA,train", '0.png,"NA,train', "Line 4 .* Check its quotes"),
         ("0.png,NA,train", "0.png,na,train", "'NA' and 'na', which differ only in letter case"),
+        (",NA,", ",\x1b[32mNA,", "is not printable"),
         ("\nt", "\ndata/t", "None of the images .* start at the manifest's folder"),
         ("train/NA/0.png", "train/NA/9.png", "train/NA/9.png: it does not exist"),
     ],
@@ -86,6 +87,11 @@ def test_the_task_column_decides_the_tasks():
     assert task_classes(scenario_of(manifest, tasks=1)) == [["a", "b", "c"]]
     with pytest.raises(InputError, match=r"data.tasks is 3, but the task column .* gives 2 tasks"):
         scenario_of(manifest, tasks=3)
+
+
+def test_task_numbers_are_numbers_however_they_are_written():
+    manifest = with_tasks(lambda path: {"a": "1E+01", "b": "2.0", "c": "2"}[path[2]])
+    assert task_classes(scenario_of(manifest, tasks="auto")) == [["b", "c"], ["a"]]
 
 
 def test_tasks_that_share_classes_must_be_domains():

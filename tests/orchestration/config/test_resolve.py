@@ -33,6 +33,7 @@ AS_SAVED = {
     .replace("batch_size", "batch-size")
     .replace("[crop, flip]", "Crop,flip"),
     "backslashes": RECIPE.replace("/", "\\"),
+    "no-break spaces": RECIPE.replace(": ", ":\u00a0").replace("\n  ", "\n\u00a0\u00a0"),
     "dotted keys": RECIPE.replace("method:\n  ", "method."),
     "merged": RECIPE.replace("lr: 1e-3", "<<: {lr: 1e-3, batch_size: 2}"),
 }
