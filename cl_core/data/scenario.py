@@ -9,7 +9,7 @@ from cl_core.data.progress import Report, unreported
 from cl_core.data.schedule import class_arrivals, class_order, domain_arrivals, domain_column, domains_in_use
 from cl_core.data.settings import DataSettings
 from cl_core.data.sources import open_source
-from cl_core.data.splitting import Rows, split_rows
+from cl_core.data.splitting import Cell, Rows, split_rows
 from cl_core.data.table import UNSPLIT, ImageTable
 from cl_core.data.text import counted
 from cl_core.errors import InputError
@@ -98,7 +98,7 @@ def _gather(
 ) -> np.ndarray:
     parts = []
     for label in classes:
-        keys = [(label, domain) for domain in domains or [None]]
+        keys: list[Cell] = [(label, domain) for domain in domains] or [(label, None)]
         found = [cells[key] for key in keys if len(cells.get(key, ()))]
         if not found:
             raise InputError(_describe_missing(table, settings, split, label, domains))

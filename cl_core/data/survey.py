@@ -59,7 +59,8 @@ def _recall(record: Path, entries: np.ndarray) -> np.ndarray:
 def _complete(store: EncodedStore, record: Path, entries: np.ndarray, report: Report) -> dict[int, str]:
     """A failure is not remembered, since it may be the disk's and pass."""
     known = _recall(record, entries)
-    rows, unreadable = np.flatnonzero(~known), {}
+    rows = np.flatnonzero(~known)
+    unreadable: dict[int, str] = {}
     try:
         with ThreadPoolExecutor(_THREADS) as pool, warnings.catch_warnings(action="ignore"):
             for start in range(0, len(rows), step := _THREADS * _ROWS_PER_THREAD):

@@ -65,7 +65,7 @@ def methods() -> dict[str, MethodPart]:
 
 @cache
 def benchmarks() -> dict[str, Benchmark]:
-    found = {}
+    found: dict[str, Benchmark] = {}
     for family, document in _documents("benchmarks").items():
         part = BenchmarkPart(**document)
         sizes: dict[str, int | None] = {f"{family}-{tasks}": tasks for tasks in part.tasks} or {family: None}
