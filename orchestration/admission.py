@@ -1,5 +1,6 @@
 """Everything that is checked before training, and the record that is written once all of it holds."""
 
+import socket
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -117,6 +118,15 @@ def check_runs(runs: list[Run], warn: Callable[[str], None]) -> list[dict[str, A
 def write_record(run: Run, record: dict[str, Any]) -> None:
     run.folder.write_json(RECORD, record)
     run.folder.write(CONFIG, to_yaml(record["config"]))
+
+
+def require_recorded_data(folder: Folder, config: Config, scenario: Scenario) -> None:
+    """For a worker, which may start on another machine, or long after the run was admitted."""
+    if (record := read_record(folder)) and record["fingerprints"]["data"] != scenario.table.fingerprint:
+        raise InputError(
+            f"{config.data.source} on {socket.gethostname()} is not the data that {folder} was started on. "
+            "Restore it, then resume."
+        )
 
 
 def try_model(config: Config, scenario: Scenario) -> None:

@@ -28,7 +28,7 @@ _SUMMARY = (
 
 
 def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario:
-    """Print the classes, the tasks and what is wrong with the images. Raises `InputError` if a run would."""
+    """Print the classes, the tasks and what is wrong with the images. Raises `InputError` if they cannot be used."""
     layers = [*recipe_layers(recipe), override_layer(overrides)]
     config = resolve(layers)
     with Terminal() as terminal:

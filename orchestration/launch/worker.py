@@ -8,6 +8,7 @@ from cl_core.data.scenario import load_scenario
 from cl_core.errors import Diverged, InputError
 from cl_core.training.collectives import Collectives
 from cl_core.training.sequence import ALONE, Learner
+from orchestration.admission import require_recorded_data
 from orchestration.config.schema import Config
 from orchestration.launch.job import Job
 from orchestration.launch.recorder import Recorder
@@ -21,6 +22,7 @@ def train(job: Job, device: torch.device, spare_cores: int, collectives: Collect
     try:
         config = Config.model_validate(job.config)
         scenario = load_scenario(config.data, config.seed)
+        require_recorded_data(job.folder, config, scenario)
         learner = Learner(config, scenario, device, collectives, spare_cores)
         recorder = Recorder(job, config, scenario)
         if snapshot := collectives.compute_once(recorder.starting_point):

@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 import orchestration
+from cl_core.data.scenario import load_scenario
 from cl_core.errors import InputError
 from orchestration import data_progress
 from orchestration.config.catalogue import benchmarks, methods
+from orchestration.errors import TrainingFailed
 from tests.image_files import png, write_file, write_images
 
 SOURCE = {"data.source": "photos"}
@@ -71,9 +73,7 @@ def test_a_corrupt_image_stops_a_run_before_training_unless_it_is_skipped(capsys
     assert len(run({"data.unreadable": "skip"})["accuracy_matrix"]) == 2
     text = printed(capsys)
     assert "warning: skipped 1 unreadable image" in text and "1 in both training and test" in text
-    (record,) = (
-        found for file in Path("runs/mine").glob("*.json") if "kind" in (found := json.loads(file.read_text()))
-    )
+    record = json.loads(Path("runs/mine/record.json").read_text())
     assert (record["skipped_images"], record["config"]["data"]["tasks"]) == (1, 2)
 
 
@@ -85,6 +85,18 @@ def test_a_resume_accepts_moved_data_and_refuses_changed_data(runs):
     write_file("moved/train/no/0.png", png("retouched"))
     with pytest.raises(InputError, match="was started on other data"):
         orchestration.resume("mine", {"data.source": "moved"})
+
+
+def test_a_worker_refuses_data_that_changed_after_the_run_was_admitted(runs, monkeypatch):
+    def changed_meanwhile(settings, seed):
+        write_file("photos/train/no/0.png", png("retouched"))
+        return load_scenario(settings, seed)
+
+    with monkeypatch.context() as patch, pytest.raises(TrainingFailed, match="is not the data that"):
+        patch.setattr("orchestration.launch.worker.load_scenario", changed_meanwhile)
+        run()
+    write_file("photos/train/no/0.png", png("train/no/0.png"))
+    assert len(orchestration.resume("mine")["accuracy_matrix"]) == 2
 
 
 def test_one_class_a_task_is_refused_with_the_reason(runs):
