@@ -33,6 +33,8 @@ def checked_grid(layers: list[Layer], requested: Mapping[str, Sequence[Any]]) ->
     raw = {plain_key(key): list(values) for key, values in requested.items()}
     if empty := [key for key, values in raw.items() if not values]:
         raise InputError(f"The sweep has no value for {empty[0]}.")
+    if "footing" in raw:
+        raise InputError("footing chooses among a recipe's settings and cannot be swept. Run a sweep for each.")
     configs = _configs(layers, raw)
     grid: Grid = {key: [] for key in [*sorted(raw.keys() - {"seed"}, key=list(raw).index), "seed"]}
     for config in configs:

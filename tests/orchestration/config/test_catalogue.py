@@ -1,5 +1,7 @@
 import pytest
 
+import orchestration
+from cl_core.errors import InputError
 from orchestration.config import catalogue
 from orchestration.config.catalogue import MethodPart, benchmarks, methods
 from orchestration.config.layers import FOOTING
@@ -51,6 +53,11 @@ def test_each_method_follows_its_own_paper():
 def test_the_common_footing_keeps_the_method_s_rate_and_the_user_s_overrides():
     config = load_config("linear-probe/cifar100-10", ["train.epochs=3", "footing=common"])
     assert (config.train.lr, config.train.epochs, config.train.batch_size) == (0.005, 3, 128)
+
+
+def test_the_footing_cannot_be_swept():
+    with pytest.raises(InputError, match="cannot be swept"):
+        orchestration.sweep("cpg/digits", grid={"footing": ["paper", "common"]}, no_ray=True)
 
 
 def test_a_part_beats_the_one_it_extends_and_keeps_what_it_requires(monkeypatch):
