@@ -1,16 +1,27 @@
 """A frozen timm vision transformer that takes prompts."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_core.data.transforms import Channels
+from cl_core.errors import InputError
 
-PromptSource = Callable[[int, Tensor], Tensor | None]
-"""Maps (block, the class tokens entering it) to that block's prompt (n or 1, length, width), or to None."""
+ALL_TOKENS, CLASS_TOKEN = slice(None), slice(1)
+
+
+class Prefix(NamedTuple):
+    """Rows (n or 1, length, width) that join a block's keys and values after their projections."""
+
+    keys: Tensor
+    values: Tensor
+
+
+PromptSource = Callable[[int, Tensor], Tensor | Prefix | None]
+"""Maps (block, the class tokens entering it) to that block's prompt (n or 1, length, width), prefix, or None."""
 
 
 class Backbone(nn.Module):
@@ -33,33 +44,52 @@ class Backbone(nn.Module):
             type(block) is Block and type(block.attn) is Attention and block.attn.gate is None for block in vit.blocks
         )
         with torch.no_grad():
-            self.register_buffer("rope", self._embed(torch.zeros(1, 3, image_size, image_size))[1], persistent=False)
+            tokens, rope = self._embed(torch.zeros(1, 3, image_size, image_size))
+        self._own_tokens = tokens.shape[1]
+        self.register_buffer("rope", rope, persistent=False)
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
     def forward(self, images: Tensor, prompt_for: PromptSource | None = None) -> Tensor:
         """Features (n, width): the class token after the final norm."""
-        tokens = self.embed(images)
-        for index in range(self.depth):
-            prompt = prompt_for(index, tokens[:, 0]) if prompt_for else None
-            tokens = self.run_block(index, tokens, prompt, class_token_only=index == self.depth - 1)
-        return self.final_norm(tokens[:, 0])
+        return self.final_norm(self.class_token(self.embed(images), prompt_for))
 
     def embed(self, images: Tensor) -> Tensor:
         """The tokens (n, count, width) that enter the first block, class token first."""
         with self._autocast(images):
             return self._embed(images)[0].to(images.dtype)
 
+    def class_token(self, tokens: Tensor, prompt_for: PromptSource | None = None) -> Tensor:
+        """From embedded tokens, the class token (n, width) that leaves the last block."""
+        for index in range(self.depth):
+            prompt = prompt_for(index, tokens[:, 0]) if prompt_for else None
+            tokens = self.run_block(index, tokens, prompt, keep=CLASS_TOKEN if index == self.depth - 1 else ALL_TOKENS)
+        return tokens[:, 0]
+
     def run_block(
-        self, index: int, tokens: Tensor, prompt: Tensor | None = None, *, class_token_only: bool = False
+        self, index: int, tokens: Tensor, prompt: Tensor | Prefix | None = None, *, keep: slice = ALL_TOKENS
     ) -> Tensor:
-        """Run one block, in which the prompt's tokens are attended to and then dropped."""
-        kept = 1 if class_token_only else tokens.shape[1]
+        """Run one block and return the tokens to `keep`. The prompt is attended to and then dropped.
+
+        A prompt that is to stay in the sequence is appended to `tokens`. Having no position, it acts there exactly
+        as it would in front.
+        """
         with self._autocast(tokens):
             if self._standard_blocks:
-                return _attend_to_prompt(self.vit.blocks[index], tokens, prompt, kept)
-            return self._run_joined(index, tokens, prompt)[:, :kept]
+                return _attend_to_prompt(self.vit.blocks[index], tokens, prompt, keep)
+            assert not isinstance(prompt, Prefix), "see require_prefixes"
+            return self._run_joined(index, tokens, prompt)[:, : tokens.shape[1]][:, keep]
+
+    def require_prefixes(self, blocks: int, setting: str) -> None:
+        """Refuse a backbone whose first so many blocks cannot take a `Prefix`."""
+        if not self._standard_blocks:
+            raise InputError(
+                "The method adds rows to the attention's keys and values, which needs timm's standard ViT block. "
+                "Set backbone.name to a model that has it, such as vit_base_patch16_224."
+            )
+        if blocks > self.depth:
+            raise InputError(f"{setting} is {blocks}, but the backbone has only {self.depth} blocks.")
 
     def final_norm(self, tokens: Tensor) -> Tensor:
         return self.vit.fc_norm(self.vit.norm(tokens))
@@ -81,15 +111,15 @@ class Backbone(nn.Module):
         if self.rope is None:
             return self.vit.blocks[index](tokens)
         rope = self.rope[index] if getattr(self.vit, "rope_mixed", False) else self.rope
-        if prompt is not None:
+        if added := tokens.shape[1] - self._own_tokens:
             # Rows are (sines, cosines). Prompts have no position, so theirs rotate by nothing.
-            unrotated = rope.new_zeros(*rope.shape[:-2], prompt.shape[1], rope.shape[-1])
+            unrotated = rope.new_zeros(*rope.shape[:-2], added, rope.shape[-1])
             unrotated[..., rope.shape[-1] // 2 :] = 1
             rope = torch.cat([rope, unrotated], dim=-2)
         return self.vit.blocks[index](tokens, rope=rope)
 
 
-def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | None, kept: int) -> Tensor:
+def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | Prefix | None, keep: slice) -> Tensor:
     """timm's block without the work that would be dropped: prompts get keys and values only."""
     attention = block.attn
     inner = attention.num_heads * attention.head_dim
@@ -99,16 +129,20 @@ def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | None, kept: i
         projected = F.linear(normed, weight[rows], None if bias is None else bias[rows])
         return projected.unflatten(-1, (-1, attention.num_heads, attention.head_dim)).permute(2, 0, 3, 1, 4).unbind()
 
+    def extend(own: Tensor, rows: Tensor) -> Tensor:
+        return torch.cat([own, rows.to(own.dtype).expand(len(own), -1, -1, -1)], dim=2)
+
     normed = block.norm1(tokens)
-    if kept == tokens.shape[1]:
+    if keep == ALL_TOKENS:
         query, key, value = project(normed, slice(None))
     else:
-        (query,), (key, value) = project(normed[:, :kept], slice(inner)), project(normed, slice(inner, None))
-    if prompt is not None:
-        prompt_key, prompt_value = project(block.norm1(prompt), slice(inner, None))
-        key = torch.cat([key, prompt_key.expand(len(tokens), -1, -1, -1)], dim=2)
-        value = torch.cat([value, prompt_value.expand(len(tokens), -1, -1, -1)], dim=2)
+        (query,), (key, value) = project(normed[:, keep], slice(inner)), project(normed, slice(inner, None))
+    if isinstance(prompt, Tensor):
+        key, value = map(extend, (key, value), project(block.norm1(prompt), slice(inner, None)))
     query, key = attention.q_norm(query).to(value.dtype), attention.k_norm(key).to(value.dtype)
+    if isinstance(prompt, Prefix):
+        by_head = (rows.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2) for rows in prompt)
+        key, value = map(extend, (key, value), by_head)
     mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-    tokens = tokens[:, :kept] + block.ls1(attention.proj(attention.norm(mixed)))
+    tokens = tokens[:, keep] + block.ls1(attention.proj(attention.norm(mixed)))
     return tokens + block.ls2(block.mlp(block.norm2(tokens)))
