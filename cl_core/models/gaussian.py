@@ -33,13 +33,15 @@ class GaussianClassifier:
         for name, total in state.items():
             if name in self.state:
                 total[: len(self.state[name])] += self.state[name]
-        means = state["class_sums"] / state["counts"][:, None]
+        means = state["class_sums"] / state["counts"][:, None].clamp(min=1)
         covariance = (state["products"] - means.T @ state["class_sums"]) / state["counts"].sum()
         # With one image a class there is no variance, and the floor makes this the nearest mean.
         floor = 1e-9 * state["products"].diagonal().mean() / state["counts"].sum()
         ridge = self.settings.shrinkage * covariance.diagonal().mean().clamp(min=floor)
         weight = torch.linalg.solve(covariance + ridge * torch.eye(len(covariance)).double(), means.T).T
-        return state | {"weight": weight, "bias": -0.5 * (weight * means).sum(1)}
+        # The domains so far may lack a class, which then cannot be predicted.
+        bias = (-0.5 * (weight * means).sum(1)).masked_fill(state["counts"] == 0, -torch.inf)
+        return state | {"weight": weight, "bias": bias}
 
     def scores(self, features: Tensor) -> Tensor:
         """Log-likelihoods (n, classes seen), up to a constant per image."""

@@ -23,5 +23,13 @@ class TaskHeads(nn.Module):
         return self.layers[-1](features)
 
     def forward(self, features: Tensor) -> Tensor:
-        """Logits (n, all classes seen)."""
-        return torch.cat([layer(features) for layer in self.layers], dim=1)
+        """Logits (n, all classes seen). Where tasks are domains of the same classes, their heads are averaged."""
+        by_classes: dict[range, list[Tensor]] = {}
+        for classes, layer in zip(self.classes, self.layers, strict=True):
+            by_classes.setdefault(classes, []).append(layer(features))
+        return torch.cat([torch.stack(logits).mean(0) for logits in by_classes.values()], dim=1)
+
+    def rows(self) -> tuple[Tensor, Tensor]:
+        """The weights (rows, width) and biases of all heads, oldest first."""
+        weights, biases = ([layer.get_parameter(name) for layer in self.layers] for name in ("weight", "bias"))
+        return torch.cat(weights), torch.cat(biases)

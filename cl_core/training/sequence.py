@@ -166,11 +166,14 @@ class Learner:
         for split in newest.rows.keys() - {"train"}:
             self.progress.sizes.setdefault(split, []).append(len(newest.rows[split]))
         for split in sorted(self.progress.sizes):
-            sums = [
-                self._images.sum_over(task.rows[split], count_correct, self._evaluation_batch)
-                for task in self.scenario.tasks[: newest.index + 1]
-            ]
-            self.progress.correct.setdefault(split, []).append([int(total["correct"]) for total in sums])
+            by_task = [task.rows[split] for task in self.scenario.tasks[: newest.index + 1]]
+            # Held-out domains are every task's test images, and are read once.
+            distinct = {rows.tobytes(): rows for rows in by_task}
+            correct = {
+                key: int(self._images.sum_over(rows, count_correct, self._evaluation_batch)["correct"])
+                for key, rows in distinct.items()
+            }
+            self.progress.correct.setdefault(split, []).append([correct[rows.tobytes()] for rows in by_task])
 
     def _ask(self, listener: Listener) -> Next:
         return self.collectives.compute_once(lambda: listener.advanced(self.progress))
