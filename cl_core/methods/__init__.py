@@ -9,6 +9,10 @@ from cl_core.methods.contract import Method
 METHODS = {
     "cpg": "cl_core.methods.cpg.method:CPG",
     "vpt": "cl_core.methods.cpg.method:VPT",
+    "evoprompt": "cl_core.methods.evoprompt.method:EvoPrompt",
+    "evoprompt-s": "cl_core.methods.evoprompt.method:EvoPromptS",
+    "finetune": "cl_core.methods.finetune:Finetune",
+    "nearest-mean": "cl_core.methods.nearest_mean:NearestMean",
     "linear-probe": "cl_core.methods.linear_probe:LinearProbe",
 }
 

@@ -1,40 +1,54 @@
 """What every method promises, whatever it does inside."""
 
 import dataclasses
+from functools import cache
+from typing import Literal, get_args, get_origin
 
 import pytest
 import torch
 
 from cl_core.data.batches import Batch
-from cl_core.data.scenario import load_scenario
 from cl_core.methods import METHODS
-from cl_core.training.sequence import Learner
+from cl_core.models.continual import ContinualModel
+from cl_core.settings import first_task_affected
+from cl_core.training.sequence import CPU, Learner
+from cl_core.training.state import Snapshot
+from tests.cl_core.methods.cases import NEEDS, scenario_of
 from tests.process_group import learned_by_workers
-from tests.tiny import KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config
+from tests.tiny import KeepEverySnapshot, assert_identical, tiny_config
 
-CASES = {name: (f"{name}/digits", {"classifier": "own"}) for name in METHODS} | {
-    "cpg with noise and the Gaussian classifier": ("cpg/digits", {"classifier": "gaussian", "method.noise": True}),
+OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
+    "cpg with noise and the Gaussian classifier": ("cpg", {"classifier": "gaussian", "method.noise": True}),
 }
+# These differ from another case only in a setting's default.
+VARIANTS = {"vpt", "evoprompt", "clip-vpt"}
+CASES = OVER_CLASSES | {f"{case} over domains": OVER_CLASSES[case] for case in OVER_CLASSES if case not in VARIANTS}
 every_method = pytest.mark.parametrize("case", CASES)
 
 
-def config_of(case, changes=None):
-    recipe, own = CASES[case]
-    return tiny_config(own | (changes or {}), recipe)
+def experiment(case, changes=None):
+    method, own = CASES[case]
+    config = tiny_config(own | NEEDS.get(method, {}) | (changes or {}), f"{method}/digits")
+    return config, scenario_of(config, domains=case not in OVER_CLASSES)
 
 
 def uneven(case, changes=None):
     """Tasks of 11 images in batches of 5, so that the last batch is smaller than the worker count."""
-    config = config_of(case, {"train.precision": "float64", "train.batch_size": 5} | (changes or {}))
-    scenario = load_scenario(config.data, config.seed)
+    settings = {"train.precision": "float64", "train.batch_size": 5, "train.epochs": 1}
+    config, scenario = experiment(case, settings | (changes or {}))
     tasks = [dataclasses.replace(t, rows=t.rows | {"train": t.rows["train"][:11]}) for t in scenario.tasks]
     return config, dataclasses.replace(scenario, tasks=tasks)
 
 
-def final_snapshot(config, scenario):
+def learned(config, scenario, through_task=None):
     learner = Learner(config, scenario)
-    learner.run()
-    return learner.snapshot()
+    learner.run(through_task=through_task)
+    return learner
+
+
+@cache
+def learned_alone(case):
+    return learned(*uneven(case))
 
 
 def assert_same_experiment(snapshot, expected):
@@ -43,45 +57,60 @@ def assert_same_experiment(snapshot, expected):
     assert snapshot.progress.correct == expected.progress.correct
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+def assert_identical_experiment(snapshot, expected):
+    assert_identical(snapshot.tensors, expected.tensors)
+    assert snapshot.progress.losses == expected.progress.losses
+    assert snapshot.progress.correct == expected.progress.correct
+
+
+def some_images():
+    return torch.randn(64, 3, 32, 32, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(scope="module")
 def sharded(request, tmp_path_factory):
-    snapshots = learned_by_workers([uneven(case) for case in CASES], request.param, tmp_path_factory.mktemp("group"))
-    return dict(zip(CASES, snapshots, strict=True))
+    """Starting the workers is a cost of its own, so one group serves all the selected cases."""
+
+    @cache
+    def snapshots(workers):
+        tests = [item for item in request.session.items if "sharded" in item.fixturenames and item.path == request.path]
+        cases = [test.callspec.params["case"] for test in tests if test.callspec.params["workers"] == workers]
+        results = learned_by_workers([uneven(case) for case in cases], workers, tmp_path_factory.mktemp("group"))
+        return dict(zip(cases, results, strict=True))
+
+    return snapshots
 
 
 @pytest.mark.slow
-@every_method
-def test_the_worker_count_does_not_change_the_result(case, sharded):
-    assert_same_experiment(sharded[case], final_snapshot(*uneven(case)))
+@pytest.mark.parametrize(("case", "workers"), [(case, 2) for case in CASES] + [(case, 3) for case in OVER_CLASSES])
+def test_the_worker_count_does_not_change_the_result(case, workers, sharded):
+    assert_same_experiment(sharded(workers)[case], learned_alone(case).snapshot())
 
 
-@every_method
+@pytest.mark.parametrize("case", OVER_CLASSES)
 def test_micro_batches_do_not_change_the_result(case):
-    split = final_snapshot(*uneven(case, {"train.micro_batch_size": 2}))
-    assert_same_experiment(split, final_snapshot(*uneven(case)))
+    split = learned(*uneven(case, {"train.micro_batch_size": 3}))
+    assert_same_experiment(split.snapshot(), learned_alone(case).snapshot())
 
 
 @every_method
 def test_resuming_from_any_checkpoint_is_bit_identical(case):
-    config, listener = config_of(case), KeepEverySnapshot()
-    unbroken = learner_for(config)
+    config, scenario = experiment(case)
+    unbroken, listener = Learner(config, scenario), KeepEverySnapshot()
     unbroken.run(listener)
-    chosen = [s for s in listener.snapshots if (s.progress.task, s.progress.step) in {(1, 0), (1, 4), (2, 6)}]
-    assert chosen
+    chosen = [s for s in listener.snapshots if (s.progress.task, s.progress.step) in {(2, 0), (1, 4), (2, 6)}]
+    assert len(chosen) >= (3 if unbroken.progress.losses else 1)
 
-    for snapshot in chosen:
-        resumed = learner_for(config)
+    for snapshot in {(s.progress.task, s.progress.step): s for s in chosen}.values():
+        resumed = Learner(config, scenario)
         resumed.restore(snapshot)
         resumed.run()
-        assert_identical(resumed.snapshot().tensors, unbroken.snapshot().tensors)
-        assert resumed.progress.losses == unbroken.progress.losses
-        assert resumed.progress.correct == unbroken.progress.correct
+        assert_identical_experiment(resumed.snapshot(), unbroken.snapshot())
 
 
 @every_method
 def test_no_training_image_is_read_outside_its_own_task(case):
-    config = config_of(case)
-    scenario = load_scenario(config.data, config.seed)
+    config, scenario = experiment(case, {"train.epochs": 1})
     opened = []
 
     class Spy:
@@ -98,8 +127,7 @@ def test_no_training_image_is_read_outside_its_own_task(case):
 
 @every_method
 def test_a_prediction_depends_on_neither_its_batch_nor_its_task(case):
-    model = learned(config_of(case, {"train.precision": "float64"})).model
-    images = torch.randn(64, 3, 32, 32, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    model, images = learned_alone(case).model, some_images()
 
     with torch.no_grad():
         together = model.scores(Batch(images, torch.arange(64) % 6))
@@ -107,3 +135,42 @@ def test_a_prediction_depends_on_neither_its_batch_nor_its_task(case):
             unlabelled = Batch(images.flip(0), torch.zeros(64, dtype=torch.long)).split(size)
             torch.testing.assert_close(torch.cat([model.scores(batch) for batch in unlabelled]).flip(0), together)
     assert together.shape == (64, 6)
+
+
+@every_method
+def test_the_weights_alone_give_the_same_predictions(case):
+    learner, batch = learned_alone(case), Batch(some_images()[:8], torch.zeros(8, dtype=torch.long))
+    loaded = ContinualModel(learner.experiment, 3, CPU)
+    loaded.restore(Snapshot(learner.progress, learner.model.weights()), learner.scenario.tasks)
+    loaded.method.eval()
+
+    with torch.no_grad():
+        assert_identical(loaded.scores(batch), learner.model.scores(batch))
+
+
+def other_values(value, field):
+    if isinstance(value, bool):
+        return [not value]
+    if get_origin(field.annotation) is Literal:
+        return [other for other in get_args(field.annotation) if other != value]
+    return [value * 2 if isinstance(value, int) else value / 2]
+
+
+@pytest.mark.parametrize("case", METHODS)
+def test_a_setting_that_matters_from_the_second_task_leaves_the_first_alone(case):
+    config, scenario = experiment(case, {"train.epochs": 1})
+    settings = config.method
+    later = [(key, value, field) for key, value, field in settings.leaves() if first_task_affected(field) > 1]
+    changes = [{key: other} for key, value, field in later for other in other_values(value, field)]
+
+    def first_task(change):
+        changed = config.model_copy(update={"method": type(settings)(**settings.model_dump() | change)})
+        return learned(changed, scenario, through_task=1).snapshot()
+
+    expected = first_task({})
+    assert expected.progress.task == 1
+    for change in changes:
+        # A setting may need another to be changed before it is read at all.
+        with_others = (other | change for other in [{}, *changes])
+        in_effect = (both for both in with_others if not change.keys() & settings.model_copy(update=both).ignored())
+        assert_identical_experiment(first_task(next(in_effect, change)), expected)

@@ -1,0 +1,1 @@
+"""EvoPrompt, the evolving parameterised prompt memory (Kurniawan et al., AAAI 2024)."""

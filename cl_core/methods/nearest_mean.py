@@ -1,0 +1,38 @@
+"""Nearest class mean: nothing trains, and an image gets the class whose prototype has the highest cosine."""
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from cl_core.data.scenario import Task
+from cl_core.methods.contract import Method, MethodSettings, TaskWork
+from cl_core.methods.prototypes import sum_by_class
+from cl_core.models.backbone import Backbone
+
+
+class NearestMeanSettings(MethodSettings):
+    temperature: PositiveFloat = 0.05
+    """Cosines are divided by this. It shapes a prediction's probability, and never changes its label."""
+
+
+class NearestMean(Method):
+    """`sums` (classes seen, D) grows by rows with new classes, and by value with new domains."""
+
+    Settings = NearestMeanSettings
+    sums: Tensor
+
+    def __init__(self, settings: NearestMeanSettings, backbone: Backbone, task_count: int) -> None:
+        super().__init__(settings, backbone, task_count)
+        self.register_buffer("sums", torch.zeros(0, backbone.width))
+
+    def add_task(self, task: Task) -> None:
+        self.sums = F.pad(self.sums, (0, 0, 0, task.classes.stop - len(self.sums)))
+
+    def end_task(self, task: Task, work: TaskWork) -> None:
+        self.sums[task.classes.start :] += sum_by_class(self.backbone, task.classes, work).to(self.sums)
+
+    def scores(self, features: Tensor) -> Tensor:
+        cosines = F.normalize(features, dim=1) @ F.normalize(self.sums, dim=1).T
+        # The domains so far may lack a class, which then cannot be predicted.
+        return (cosines / self.settings.temperature).masked_fill(~self.sums.any(1), -torch.inf)

@@ -1,0 +1,6 @@
+description: EvoPrompt with one prompt token a block in place of five
+extends: evoprompt
+settings:
+  method: {name: evoprompt-s}
+  inferred:  # from the paper's parameter count
+    method: {length: 1}

@@ -1,0 +1,8 @@
+description: Nearest class mean on the frozen backbone; nothing trains
+extends: evoprompt  # whose paper reports it as NME-seq
+settings:
+  method: {name: nearest-mean}
+benchmarks:
+  # The classifier is all that this method is.
+  digits: {classifier: own}
+  custom: {classifier: own}

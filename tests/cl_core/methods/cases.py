@@ -1,0 +1,36 @@
+"""Every method as a tiny experiment, over classes and over domains."""
+
+import dataclasses
+
+import numpy as np
+
+from cl_core.data.scenario import Task, load_scenario
+
+NEEDS = {}
+"""What a method needs changed to fit a tiny backbone."""
+
+
+def as_domains(scenario, held_out=True):
+    """The same images as three tasks that each have every class."""
+    train, test = (np.concatenate([task.rows[split] for task in scenario.tasks]) for split in ("train", "test"))
+    classes = range(len(scenario.class_names))
+    tasks = [Task(i, classes, {"train": train[i::3], "test": test if held_out else test[i::3]}) for i in range(3)]
+    return dataclasses.replace(scenario, tasks=tasks)
+
+
+def scenario_of(config, domains=False):
+    scenario = load_scenario(config.data, config.seed)
+    return as_domains(scenario) if domains else scenario
+
+
+class Work:
+    """What the loop offers a method, over one given batch."""
+
+    def __init__(self, batch):
+        self.batch = batch
+
+    def sum_over_task(self, measure):
+        return {name: value.detach().double() for name, value in measure(self.batch).items()}
+
+    def compute_once(self, compute):
+        return compute()

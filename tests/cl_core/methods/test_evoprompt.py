@@ -1,0 +1,213 @@
+"""EvoPrompt against its authors' program, and against values worked out by hand."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from cl_core.data.batches import Batch
+from cl_core.data.scenario import Task
+from cl_core.errors import InputError
+from cl_core.methods.evoprompt.composition import compose_rows
+from cl_core.methods.evoprompt.fusion import Layer, Memory, align, fuse, working_share
+from cl_core.methods.evoprompt.method import EvoPrompt
+from cl_core.methods.evoprompt.settings import EvoPromptSettings
+from cl_core.training.sequence import Learner
+from tests.cl_core.methods.cases import Work, scenario_of
+from tests.shared_data import reference, reference_backbone
+from tests.tiny import KeepEverySnapshot, assert_identical, learner_for, tiny_config
+
+assert_close = partial(torch.testing.assert_close, atol=1e-5, rtol=0, check_dtype=False)
+SETTINGS = EvoPromptSettings(name="evoprompt")
+SUFFIXES = {"keys": "k", "values": "v"}
+
+
+def doubles(*values):
+    return torch.tensor(values, dtype=torch.float64)
+
+
+@pytest.fixture
+def authors():
+    """Their tensors, and the method with their weights."""
+    expected = reference("evoprompt-forward")
+    method = EvoPrompt(SETTINGS, reference_backbone(expected), 1).eval()
+    method.add_task(Task(0, range(3), {}))
+    head = {f"heads.layers.0.{name}": expected[f"head.{name}"] for name in ("weight", "bias")}
+    method.load_state_dict({"keys": expected["k"], "values": expected["v"]} | head)
+    return expected, method
+
+
+def test_the_forward_pass_prototypes_and_attribution_agree_with_the_authors(authors):
+    expected, method = authors
+    batch, task = Batch(expected["images"], expected["labels"]), Task(0, range(3), {})
+
+    features = method(batch).features
+    method.begin_task(task, Work(batch))
+    method.end_task(task, Work(batch))
+
+    assert_close(method.backbone.class_token(method.backbone.embed(batch.images)), expected["query"])
+    assert_close(features, expected["features"])
+    assert_close(method.scores(features), expected["logits"])
+    sums = [expected["plain_features"][batch.labels == label].sum(0) for label in range(3)]
+    assert_close(method.kept["prototypes"], torch.stack(sums))
+    for name, suffix in SUFFIXES.items():
+        assert_close(method.kept[f"attribution.{name}"], expected[f"attr_{suffix}"])
+
+
+def test_alignment_and_fusion_agree_with_the_authors(authors):
+    (_, method), expected = authors, reference("evoprompt-fusion")
+    for name, suffix in SUFFIXES.items():
+        method.get_parameter(name).data = expected[f"working_{suffix}"].clone()
+        method.kept[f"reference.{name}"] = expected[f"reference_{suffix}"]
+        method.kept[f"attribution.{name}"] = expected[f"global_{suffix}"].double()
+    method.attribution = lambda _: {name: expected[f"attr_{suffix}"].double() for name, suffix in SUFFIXES.items()}
+
+    with torch.no_grad():
+        method.end_task(Task(1, range(3, 6), {}), Work(None))
+
+    for name, suffix in SUFFIXES.items():
+        assert_close(method.get_parameter(name), expected[f"fused_{suffix}"])
+        assert_close(method.kept[f"attribution.{name}"], expected[f"new_global_{suffix}"])
+    for block in range(3):
+        working, old = (
+            Memory(*(Layer(*(expected[f"{part}_{s}"][block].double() for part in parts)) for s in "kv"))
+            for parts in (("working", "attr"), ("reference", "global"))
+        )
+        aligned, plans = align(working, old, outputs=True)
+        for (name, suffix), layer in zip(SUFFIXES.items(), aligned, strict=True):
+            assert_close(plans[name], expected[f"transport_{suffix}"][block])
+            assert_close(layer.weight, expected[f"aligned_{suffix}"][block])
+
+
+def test_classifier_initialisation_agrees_with_the_authors():
+    expected = reference("evoprompt-cci")
+    rows = compose_rows(expected["new_prototypes"], expected["old_prototypes"], expected["old_rows"], 4, 0.05)
+    assert_close(rows, expected["new_rows"])
+
+
+def random_memory(generator):
+    keys, values = (torch.randn(shape, generator=generator).double() for shape in ((16, 32), (96, 16)))
+    return Memory(*(Layer(rows, torch.rand(len(rows), generator=generator).double()) for rows in (keys, values)))
+
+
+@pytest.mark.parametrize("outputs", [True, False])
+def test_alignment_undoes_a_shuffle_of_the_hidden_units_and_keeps_the_function(outputs):
+    generator = torch.Generator().manual_seed(0)
+    original, order = random_memory(generator), torch.randperm(16, generator=generator)
+    keys, values = original
+    shuffled = Memory(Layer(*(part[order] for part in keys)), values._replace(weight=values.weight[:, order]))
+    queries = torch.randn(32, 10, generator=generator).double()
+
+    aligned, plans = align(shuffled, original, outputs=outputs)
+
+    assert_close(plans["keys"], torch.eye(16)[order])
+    torch.testing.assert_close(aligned, original, rtol=1e-4, atol=1e-5)
+    before, after = (memory.values.weight @ (memory.keys.weight @ queries).relu() for memory in (shuffled, aligned))
+    assert (after - before).norm() < 1e-4 * before.norm()
+
+
+def test_fusion_gives_the_values_worked_out_by_hand():
+    # Rescaled, the attributions are (0, 0.25, 1) and (1, 0, 0.5), so Δ is (−1, 0.25, 0.5).
+    working = Layer(doubles([10, 20], [10, 20], [10, 20]), doubles(1, 2, 5))
+    old = Layer(doubles([2, 4], [2, 4], [2, 4]), doubles(4, 0, 2))
+
+    fused, share = fuse(working, old, SETTINGS)
+
+    assert_close(share, doubles(0, 0.625, 0.75))
+    assert_close(fused.weight, doubles([2, 4], [7, 14], [8, 16]))
+    assert_close(fused.attribution, doubles(4, 2, 5))
+
+
+@pytest.mark.parametrize(
+    ("base", "strength", "shares"),
+    [(0.2, 1, (0, 0.4, 0.6)), (0.2, 0.5, (0.1, 0.3, 0.4)), (0.2, 0, (0.2, 0.2, 0.2)), (0.8, 3, (0, 0.95, 1))],
+)
+def test_attribution_moves_the_share_from_its_base_towards_zero_or_one(base, strength, shares):
+    assert_close(working_share(doubles(1, 2, 5), doubles(4, 0, 2), base, strength), doubles(*shares))
+
+
+@pytest.mark.parametrize("level", [0, 3])
+def test_equal_attributions_give_the_plain_average_even_after_alignment(level):
+    generator = torch.Generator().manual_seed(0)
+    working, old = (
+        Memory(*(layer._replace(attribution=layer.attribution * 0 + level) for layer in random_memory(generator)))
+        for _ in range(2)
+    )
+    for new_layer, old_layer in zip(align(working, old, outputs=True)[0], old, strict=True):
+        assert_close(fuse(new_layer, old_layer, SETTINGS)[0].weight, (new_layer.weight + old_layer.weight) / 2)
+
+
+def test_attribution_uses_all_images_when_none_is_predicted_correctly(authors):
+    expected, method = authors
+    wrong = (expected["logits"].argmax(1) + 1) % 3
+    hidden = torch.einsum("bhd,nd->bnh", expected["k"], expected["query"]).relu()
+
+    attribution = method.attribution(Work(Batch(expected["images"], wrong)))
+
+    assert_close(attribution["keys"], hidden.mean(1))
+    assert_close(attribution["values"], torch.einsum("boh,bnh->bno", expected["v"], hidden).relu().mean(1))
+
+
+def test_the_released_rule_finds_no_correct_image_when_a_later_domain_has_the_best_row(authors):
+    expected, method = authors
+    method.add_task(Task(1, range(3), {}))
+    method.heads.layers[1].load_state_dict({"weight": expected["head.weight"], "bias": expected["head.bias"] + 1})
+    work = Work(Batch(expected["images"], expected["labels"]))
+
+    assert_close(method.attribution(work)["keys"], expected["attr_k"])
+    method.settings = EvoPromptSettings(name="evoprompt", correct_by="row")
+    assert_close(method.attribution(work)["keys"], (expected["query"] @ expected["k"].mT).relu().mean(1))
+
+
+def second_task(changes):
+    """The state before the second task, after its last step, and after its fusion."""
+    listener = KeepEverySnapshot()
+    learner_for(tiny_config(changes, "evoprompt-s/digits")).run(listener, through_task=2)
+    states = {(s.progress.task, s.progress.step): s.part("method") for s in listener.snapshots}
+    return states[1, 0], states[1, 6], states[2, 0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "share"),
+    [
+        ({"method.fusion": False}, 1),
+        ({"method.alignment": False, "method.attribution_strength": 0, "method.lambda_base": 0.25}, 0.25),
+    ],
+)
+def test_the_plain_rows_of_the_ablation_keep_or_average_the_working_memory(changes, share):
+    before, trained, after = second_task(changes)
+
+    for name in SUFFIXES:
+        assert not torch.allclose(trained[name], before[name], atol=1e-3)
+        assert_close(after[name], share * trained[name] + (1 - share) * before[name])
+    assert_identical(after["heads.layers.0.weight"], before["heads.layers.0.weight"])
+    assert_identical(after["heads.layers.1.weight"], trained["heads.layers.1.weight"])
+
+
+@pytest.mark.parametrize("domains", [False, True])
+@pytest.mark.parametrize("cci", [True, False])
+def test_a_new_head_starts_from_all_earlier_rows_only_with_cci(cci, domains):
+    config = tiny_config({"method.cci": cci, "train.lr": 1e-12, "train.epochs": 1}, "evoprompt-s/digits")
+    learner = Learner(config, scenario_of(config, domains))
+    learner.run()
+    (rows, _), prototypes = learner.model.method.heads.rows(), learner.model.method.kept["prototypes"]
+    old = len(rows) * 2 // 3
+
+    composed = compose_rows(prototypes[old:], prototypes[:old], rows[:old].double(), 4, 0.05)
+
+    assert torch.allclose(rows[old:].double(), composed, atol=1e-6) == cci
+
+
+def test_the_report_gives_each_blocks_share_and_how_little_alignment_moved():
+    learner = learner_for(tiny_config({"train.lr": 1e-12, "method.attribution_strength": 0}, "evoprompt-s/digits"))
+    learner.run(through_task=2)
+
+    report = learner.model.method.report()
+
+    assert report.documents["fusion"]["lambda.keys"] == [0.5] * learner.model.backbone.depth
+    assert report.metrics["unmoved/values"] == pytest.approx(1, abs=1e-3)
+
+
+def test_slices_that_do_not_divide_the_features_are_refused():
+    with pytest.raises(InputError, match=r"method\.cci_slice is 5, which does not divide the backbone's 64"):
+        learner_for(tiny_config({"method.cci_slice": 5}, "evoprompt/digits"))
