@@ -15,6 +15,8 @@ class TrainSettings(Settings):
     """Images per step, over all workers together."""
     lr: PositiveFloat = 0.01
     """Adam's learning rate. Each task gets a new Adam."""
+    lr_schedule: Literal["constant", "cosine"] = "constant"
+    """`cosine` is CODA-Prompt's quarter wave: the rate in epoch e of E, from 0, is times cos(0.495·π·e / (E − 1))."""
     lr_drops: list[Annotated[float, Field(gt=0, lt=1)]] = Field(default=[])
     """The rate falls to a tenth after each of these shares of the epochs."""
     weight_decay: NonNegativeFloat = 0.0
@@ -34,4 +36,5 @@ class TrainSettings(Settings):
         return math.ceil(images / self.batch_size)
 
     def rate(self, epoch: int) -> float:
-        return self.lr * 0.1 ** sum(epoch / self.epochs >= share for share in self.lr_drops)
+        wave = math.cos(0.495 * math.pi * epoch / max(1, self.epochs - 1)) if self.lr_schedule == "cosine" else 1
+        return self.lr * wave * 0.1 ** sum(epoch / self.epochs >= share for share in self.lr_drops)
