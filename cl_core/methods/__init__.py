@@ -14,6 +14,9 @@ METHODS = {
     "finetune": "cl_core.methods.finetune:Finetune",
     "nearest-mean": "cl_core.methods.nearest_mean:NearestMean",
     "linear-probe": "cl_core.methods.linear_probe:LinearProbe",
+    "l2p": "cl_core.methods.l2p:L2P",
+    "dualprompt": "cl_core.methods.dualprompt:DualPrompt",
+    "coda-prompt": "cl_core.methods.coda_prompt:CodaPrompt",
 }
 
 

@@ -31,5 +31,5 @@ class TaskHeads(nn.Module):
 
     def rows(self) -> tuple[Tensor, Tensor]:
         """The weights (rows, width) and biases of all heads, oldest first."""
-        weights, biases = ([layer.get_parameter(name) for layer in self.layers] for name in ("weight", "bias"))
-        return torch.cat(weights), torch.cat(biases)
+        weights, biases = (torch.cat([getattr(layer, name) for layer in self.layers]) for name in ("weight", "bias"))
+        return weights, biases

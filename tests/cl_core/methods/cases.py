@@ -6,7 +6,7 @@ import numpy as np
 
 from cl_core.data.scenario import Task, load_scenario
 
-NEEDS = {}
+NEEDS = {"coda-prompt": {"method.components": 12}}
 """What a method needs changed to fit a tiny backbone."""
 
 

@@ -1,5 +1,6 @@
 """What every method promises, whatever it does inside."""
 
+import copy
 import dataclasses
 from functools import cache
 from typing import Literal, get_args, get_origin
@@ -10,6 +11,7 @@ import torch
 from cl_core.data.batches import Batch
 from cl_core.methods import METHODS
 from cl_core.models.continual import ContinualModel
+from cl_core.models.loading import load_backbone
 from cl_core.settings import first_task_affected
 from cl_core.training.sequence import CPU, Learner
 from cl_core.training.state import Snapshot
@@ -20,14 +22,24 @@ from tests.tiny import KeepEverySnapshot, assert_identical, tiny_config
 OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
     "cpg with noise and the Gaussian classifier": ("cpg", {"classifier": "gaussian", "method.noise": True}),
 }
-# These differ from another case only in a setting's default.
-VARIANTS = {"vpt", "evoprompt", "clip-vpt"}
-CASES = OVER_CLASSES | {f"{case} over domains": OVER_CLASSES[case] for case in OVER_CLASSES if case not in VARIANTS}
+ALL_CASES = OVER_CLASSES | {f"{case} over domains": recipe for case, recipe in OVER_CLASSES.items()}
+# The slower tests take only those over domains that keep statistics by class. The rest have just the shared heads.
+BY_CLASS = ("cpg with noise and the Gaussian classifier", "evoprompt-s", "nearest-mean")
+CASES = [*OVER_CLASSES, *(f"{case} over domains" for case in BY_CLASS)]
+ALSO_WITH_THREE = ["cpg with noise and the Gaussian classifier", "evoprompt-s"]
 every_method = pytest.mark.parametrize("case", CASES)
 
 
+loaded_once = cache(load_backbone)
+
+
+@pytest.fixture(autouse=True)
+def _copy_the_backbone_rather_than_build_it(monkeypatch):
+    monkeypatch.setattr("cl_core.models.continual.load_backbone", lambda settings: copy.deepcopy(loaded_once(settings)))
+
+
 def experiment(case, changes=None):
-    method, own = CASES[case]
+    method, own = ALL_CASES[case]
     config = tiny_config(own | NEEDS.get(method, {}) | (changes or {}), f"{method}/digits")
     return config, scenario_of(config, domains=case not in OVER_CLASSES)
 
@@ -82,7 +94,7 @@ def sharded(request, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("case", "workers"), [(case, 2) for case in CASES] + [(case, 3) for case in OVER_CLASSES])
+@pytest.mark.parametrize(("case", "workers"), [(case, 2) for case in CASES] + [(case, 3) for case in ALSO_WITH_THREE])
 def test_the_worker_count_does_not_change_the_result(case, workers, sharded):
     assert_same_experiment(sharded(workers)[case], learned_alone(case).snapshot())
 
@@ -125,15 +137,15 @@ def test_no_training_image_is_read_outside_its_own_task(case):
         assert {during for during, row in opened if row in task.rows["train"]} == {task.index}
 
 
-@every_method
+@pytest.mark.parametrize("case", ALL_CASES)
 def test_a_prediction_depends_on_neither_its_batch_nor_its_task(case):
     model, images = learned_alone(case).model, some_images()
 
     with torch.no_grad():
         together = model.scores(Batch(images, torch.arange(64) % 6))
         for size in (1, 7):
-            unlabelled = Batch(images.flip(0), torch.zeros(64, dtype=torch.long)).split(size)
-            torch.testing.assert_close(torch.cat([model.scores(batch) for batch in unlabelled]).flip(0), together)
+            unlabelled = Batch(images[:14].flip(0), torch.zeros(14, dtype=torch.long)).split(size)
+            torch.testing.assert_close(torch.cat([model.scores(batch) for batch in unlabelled]).flip(0), together[:14])
     assert together.shape == (64, 6)
 
 

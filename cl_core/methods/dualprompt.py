@@ -1,0 +1,57 @@
+"""DualPrompt (Wang et al., ECCV 2022): a general prefix for all tasks, and an expert prefix for each."""
+
+import torch
+from pydantic import PositiveInt
+from torch import nn
+
+from cl_core.data.batches import Batch
+from cl_core.data.scenario import Task
+from cl_core.methods.contract import Output
+from cl_core.methods.key_matching import KeyMatching, KeyMatchingSettings
+from cl_core.models.backbone import Backbone, Prefix
+
+
+class DualPromptSettings(KeyMatchingSettings):
+    general_blocks: PositiveInt = 2
+    """The general prompt serves the first so many blocks."""
+    general_length: PositiveInt = 5
+    """The rows that it adds to a block's keys, and to its values."""
+    expert_blocks: PositiveInt = 3
+    """An expert prompt serves so many blocks after those."""
+    expert_length: PositiveInt = 5
+    """The rows that it adds to a block's keys, and to its values."""
+
+
+class DualPrompt(KeyMatching):
+    """`general` and each task's expert are (blocks, keys or values, L, D). Each expert has one key (D)."""
+
+    Settings = DualPromptSettings
+    settings: DualPromptSettings
+
+    def __init__(self, settings: DualPromptSettings, backbone: Backbone, task_count: int) -> None:
+        super().__init__(settings, backbone, task_count)
+        blocks = settings.general_blocks + settings.expert_blocks
+        backbone.require_prefixes(blocks, "method.general_blocks + method.expert_blocks")
+        self.general = self.draw(settings.general_blocks, 2, settings.general_length, backbone.width)
+        self.experts, self.keys = nn.ParameterList(), nn.ParameterList()
+
+    def add_task(self, task: Task) -> None:
+        super().add_task(task)
+        self.experts.requires_grad_(False)
+        self.keys.requires_grad_(False)
+        shape = (self.settings.expert_blocks, 2, self.settings.expert_length, self.backbone.width)
+        self.experts.append(nn.Parameter(self.experts[-1].clone()) if self.experts else self.draw(*shape))
+        self.keys.append(self.draw(self.backbone.width))
+
+    def forward(self, batch: Batch) -> Output:
+        tokens = self.backbone.embed(batch.images)
+        cosines = self.cosines(tokens, torch.stack(list(self.keys)))
+        if self.training:
+            match, experts = cosines[:, -1], self.experts[-1][None]
+        else:
+            match, chosen = cosines.max(1)
+            experts = torch.stack(list(self.experts))[chosen]
+        by_block = (*self.general[None].unbind(1), *experts.unbind(1))
+        prefixes = {block: Prefix(*rows.unbind(1)) for block, rows in enumerate(by_block)}
+        class_token = self.backbone.class_token(tokens, lambda block, _: prefixes.get(block))
+        return Output(self.backbone.final_norm(class_token), {"match": match})

@@ -1,0 +1,44 @@
+"""What L2P and DualPrompt share: an image picks prompts by the cosine of its prompt-free feature with their keys."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+
+from cl_core.data.scenario import Task
+from cl_core.methods.contract import Method, MethodSettings
+
+
+class KeyMatchingSettings(MethodSettings):
+    pull: NonNegativeFloat = 1.0
+    """λ, the weight of the loss that pulls the chosen keys towards their images."""
+    start: Literal["small", "wide"] = "small"
+    """Prompts and keys start uniform in [0, 0.01), as the authors' do, or `wide` in (−1, 1), as PILOT's do."""
+
+
+class KeyMatching(Method):
+    """Each image picks for itself. The authors' programs let a test batch vote, which gives its task away.
+
+    `forward` returns the term `match`: the summed cosine of each image with its chosen keys.
+    """
+
+    settings: KeyMatchingSettings
+
+    def draw(self, *shape: int) -> nn.Parameter:
+        low, high = (0, 0.01) if self.settings.start == "small" else (-1, 1)
+        return nn.Parameter(torch.empty(shape).uniform_(low, high))
+
+    def add_task(self, task: Task) -> None:
+        super().add_task(task)
+        for parameter in self.heads.layers[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def cosines(self, tokens: Tensor, keys: Tensor) -> Tensor:
+        """(n, keys), from the embedded images."""
+        query = self.backbone.final_norm(self.backbone.class_token(tokens))
+        return F.normalize(query, dim=-1) @ F.normalize(keys, dim=-1).T
+
+    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
+        return super().loss(totals, count) | {"pull": -self.settings.pull * totals["match"] / count}

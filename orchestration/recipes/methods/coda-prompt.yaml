@@ -1,0 +1,25 @@
+description: "CODA-Prompt: a weighted sum of prompt components (Smith et al., CVPR 2023)"
+published: [cifar100-10, imagenet-r-10]
+settings:
+  method: {name: coda-prompt}
+  train: {lr: 0.001, lr_schedule: cosine}
+paper:
+  images: {augment: [crop, flip], resize: stretch, centre_share: 0.875, normalize: none}
+  backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
+  train: {batch_size: 128}
+benchmarks:
+  cifar100:
+    images: {centre_share: 1}
+    train: {epochs: 20}
+  imagenet-r:
+    train: {epochs: 50}
+  domainnet:
+    inferred:  # from ImageNet-R
+      train: {epochs: 50}
+  core50:
+    inferred:  # EvoPrompt's epochs for this much larger set
+      train: {epochs: 5}
+  # The cosine already lowers the rate.
+  digits: {train: {lr_drops: []}}
+  cifar100-laptop: {train: {lr_drops: []}}
+  custom: {train: {lr_drops: []}}
