@@ -1,0 +1,157 @@
+"""Loads a CLIP model through open_clip. Its image tower becomes a timm ViT, so that it takes prompts as any other."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cl_core.errors import InputError
+from cl_core.models.backbone import Backbone
+from cl_core.models.hub import find_file
+from cl_core.seeding import seeded
+
+PREFIX = "open_clip:"
+EXAMPLE = f"{PREFIX}ViT-B-16-quickgelu.openai"
+_CONFIG_FILE = "open_clip_config.json"
+_WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+_PLAIN_KEYS = {
+    "model": {"embed_dim", "quick_gelu", "vision_cfg", "text_cfg"},
+    "vision_cfg": {"image_size", "patch_size", "layers", "width", "head_width", "mlp_ratio", "patch_dropout"},
+    "text_cfg": {"context_length", "vocab_size", "layers", "width", "heads", "mlp_ratio"},
+}
+"""What a model with OpenAI's design may set."""
+
+
+@dataclass(frozen=True)
+class TextSide:
+    """What compares an image's feature with words. It is no submodule, so it rests on the CPU and is never saved."""
+
+    tower: Any
+    projection: Tensor
+    """(width, joint width): takes an image's feature into the joint space."""
+    log_scale: Tensor
+
+    def encode(self, names: Sequence[str], templates: Sequence[str], device: torch.device) -> Tensor:
+        """Unit features (names, joint width), each the mean over the templates. By default they are open_clip's."""
+        import open_clip
+
+        tokenize = partial(open_clip.tokenize, context_length=self.tower.context_length)
+        templates = templates or open_clip.OPENAI_IMAGENET_TEMPLATES
+        features = open_clip.build_zero_shot_classifier(self.tower.to(device), tokenize, names, templates, 1, device)
+        self.tower.cpu()
+        return features.T.cpu()
+
+
+class ClipBackbone(Backbone):
+    text_side: TextSide
+
+
+@dataclass(frozen=True)
+class ClipFiles:
+    config: dict[str, Any]
+    pixels: dict[str, Any]
+    """May hold the `mean` and `std`."""
+    weights: Path | None
+
+
+def is_clip(name: str) -> bool:
+    """A folder in two formats counts only if it has open_clip's weights, which hold the text tower."""
+    if name.startswith(PREFIX):
+        return True
+    has_weights = any(Path(name, file).is_file() for file in _WEIGHT_FILES)
+    return Path(name, _CONFIG_FILE).is_file() and (has_weights or not Path(name, "config.json").exists())
+
+
+def locate_clip(name: str, weights: str) -> ClipFiles:
+    """From `backbone.name` and `backbone.weights`."""
+    config, pixels, repository = _built_in(name) if name.startswith(PREFIX) else _in_folder(name)
+    parts = {"model": config, "vision_cfg": config.get("vision_cfg", {}), "text_cfg": config.get("text_cfg", {})}
+    unusual = sorted(key for part, values in parts.items() for key in values.keys() - _PLAIN_KEYS[part])
+    if unusual or not isinstance(parts["vision_cfg"].get("layers"), int):
+        raise InputError(
+            f"backbone.name is {name!r}, which is not a ViT of OpenAI's design ({', '.join(unusual) or 'layers'} "
+            f"differs). Use one such as {EXAMPLE}."
+        )
+    if weights == "random":
+        return ClipFiles(config, pixels, None)
+    if weights != "pretrained":
+        if not Path(weights).is_file():
+            raise InputError(f"backbone.weights is {weights!r}, which is not `pretrained`, `random` or a file.")
+        return ClipFiles(config, pixels, Path(weights))
+    if not (repository and (file := find_file(repository, _WEIGHT_FILES))):
+        raise InputError(
+            f"backbone.name is {name!r}, for which there is no {' or '.join(_WEIGHT_FILES)}. Name a model with its "
+            f"tag, as in {EXAMPLE}, or a file in backbone.weights."
+        )
+    return ClipFiles(config, pixels, file)
+
+
+def load_clip(files: ClipFiles, image_size: int) -> ClipBackbone:
+    import open_clip
+
+    with seeded("backbone"):
+        clip = open_clip.CLIP(**files.config).requires_grad_(False).eval()
+        if files.weights:
+            try:
+                open_clip.load_checkpoint(clip, str(files.weights))
+            except Exception as error:  # a wrong or damaged file fails in many ways, all inside the libraries
+                detail = " ".join(str(error).split())[:300]
+                raise InputError(f"{files.weights} does not load as weights of this CLIP model: {detail}") from None
+        vit = _image_tower(clip, files.config, image_size)
+    mean = files.pixels.get("mean", open_clip.OPENAI_DATASET_MEAN)
+    std = files.pixels.get("std", open_clip.OPENAI_DATASET_STD)
+    backbone = ClipBackbone(vit, image_size, tuple(mean), tuple(std))
+    backbone.text_side = TextSide(clip, clip.visual.proj.data, clip.logit_scale.data)
+    del clip.visual
+    return backbone
+
+
+def _built_in(name: str) -> tuple[dict[str, Any], dict[str, Any], str | None]:
+    import open_clip
+
+    architecture, _, tag = name.removeprefix(PREFIX).partition(".")
+    if architecture not in open_clip.list_models():
+        raise InputError(f"backbone.name is {name!r}, but open_clip has no {architecture}. Try {EXAMPLE}.")
+    config, published = open_clip.get_model_config(architecture), open_clip.get_pretrained_cfg(architecture, tag)
+    if tag and not published:
+        tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture)) or "none"
+        raise InputError(f"backbone.name is {name!r}, but the tags of {architecture} are: {tags}.")
+    if published.get("quick_gelu"):  # the weights decide the activation, whatever the architecture is called
+        config["quick_gelu"] = True
+    return config, published, published.get("hf_hub", "").rstrip("/") or None
+
+
+def _in_folder(name: str) -> tuple[dict[str, Any], dict[str, Any], str]:
+    try:
+        document = json.loads(Path(name, _CONFIG_FILE).read_bytes())
+        return document["model_cfg"], document.get("preprocess_cfg", {}), name
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{Path(name, _CONFIG_FILE)} must be JSON with a `model_cfg`, as open_clip writes.") from None
+
+
+def _image_tower(clip: Any, config: dict[str, Any], image_size: int) -> Any:
+    from open_clip import CLIPVisionCfg
+    from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+
+    vision: Any = CLIPVisionCfg(**config["vision_cfg"])
+    vit = VisionTransformer(
+        img_size=-(-image_size // vision.patch_size) * vision.patch_size,
+        patch_size=vision.patch_size,
+        embed_dim=vision.width,
+        depth=vision.layers,
+        num_heads=vision.width // vision.head_width,
+        mlp_ratio=vision.mlp_ratio,
+        pre_norm=True,
+        norm_layer=nn.LayerNorm,
+        act_layer="quick_gelu" if config.get("quick_gelu") else "gelu",
+        num_classes=0,
+        weight_init="skip",
+    )
+    weights = checkpoint_filter_fn(clip.state_dict(), vit)
+    vit.load_state_dict({name: value for name, value in weights.items() if not name.startswith("head.")})
+    return vit
