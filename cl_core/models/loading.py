@@ -12,6 +12,7 @@ from cl_core.data.transforms import IMAGENET_MEAN, IMAGENET_STD
 from cl_core.errors import InputError
 from cl_core.models import transformers_format
 from cl_core.models.backbone import Backbone
+from cl_core.models.clip import is_clip, load_clip, locate_clip
 from cl_core.models.hub import find_file
 from cl_core.seeding import seeded
 from cl_core.settings import LOCAL_PATH, Settings
@@ -21,7 +22,8 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 class BackboneSettings(Settings):
     name: Annotated[str, LOCAL_PATH] = "facebook/dinov2-small"
-    """A timm model, a Hugging Face ViT or DINOv2 repository, or a local copy of one (its folder or weights file)."""
+    """A timm model, a Hugging Face ViT or DINOv2 repository, or a local copy of one (its folder or weights file).
+    CLIP with its text tower is `open_clip:MODEL.TAG`, or a folder with an `open_clip_config.json`."""
     weights: Annotated[str, LOCAL_PATH] = "pretrained"
     """`pretrained`, a local weights file for that architecture, or `random` (the same draw every time)."""
     image_size: Annotated[int, Field(gt=0, le=4096)] = 224
@@ -37,7 +39,7 @@ class _Located:
 
 
 def backbone_fingerprint(settings: BackboneSettings) -> str:
-    weights = _locate(settings).weights
+    weights = (locate_clip(settings.name, settings.weights) if is_clip(settings.name) else _locate(settings)).weights
     if weights is None:
         return "random"
     with weights.open("rb") as file:
@@ -45,6 +47,8 @@ def backbone_fingerprint(settings: BackboneSettings) -> str:
 
 
 def load_backbone(settings: BackboneSettings) -> Backbone:
+    if is_clip(settings.name):
+        return load_clip(locate_clip(settings.name, settings.weights), settings.image_size)
     located = _locate(settings)
     try:
         with seeded("backbone"):
