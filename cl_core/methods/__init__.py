@@ -9,6 +9,8 @@ from cl_core.methods.contract import Method
 METHODS = {
     "cpg": "cl_core.methods.cpg.method:CPG",
     "vpt": "cl_core.methods.cpg.method:VPT",
+    "clip-cpg": "cl_core.methods.clip.method:ClipCPG",
+    "clip-vpt": "cl_core.methods.clip.method:ClipVPT",
     "evoprompt": "cl_core.methods.evoprompt.method:EvoPrompt",
     "evoprompt-s": "cl_core.methods.evoprompt.method:EvoPromptS",
     "finetune": "cl_core.methods.finetune:Finetune",

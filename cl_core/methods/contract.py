@@ -50,6 +50,10 @@ class Report:
 class TaskWork(Protocol):
     """How a method computes at the start or end of a task without knowing about workers."""
 
+    @property
+    def class_texts(self) -> list[str]:
+        """The task's classes in words, in the order of their labels."""
+
     def sum_over_task(self, measure: Callable[[Batch], dict[str, Tensor]]) -> dict[str, Tensor]:
         """Sum `measure` over the task's unaugmented training images, in evaluation mode: float64, on the CPU."""
 

@@ -50,6 +50,7 @@ class Listener:
 
 @dataclass(frozen=True)
 class _Work:
+    class_texts: list[str]
     sum_over_task: Callable[..., dict[str, Tensor]]
     compute_once: Callable[..., Any]
 
@@ -115,7 +116,8 @@ class Learner:
     def _learn(self, task: Task, listener: Listener) -> bool:
         method, progress = self.model.method, self.progress
         sum_over_task = partial(self._images.sum_over, task.rows["train"], batch_size=self._evaluation_batch)
-        work = _Work(sum_over_task, self.collectives.compute_once)
+        class_texts = self.scenario.class_texts[task.classes.start : task.classes.stop]
+        work = _Work(class_texts, sum_over_task, self.collectives.compute_once)
         self._clock = time.monotonic()
         if progress.step == 0:
             progress.seconds.append(0.0)

@@ -1,12 +1,20 @@
 """Every method as a tiny experiment, over classes and over domains."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 
 from cl_core.data.scenario import Task, load_scenario
 
-NEEDS = {"coda-prompt": {"method.components": 12}}
+TINY_CLIP = Path(__file__).with_name("tiny_clip")
+_CLIP = {
+    "backbone.name": str(TINY_CLIP),
+    "method.templates": ["a photo of a {}.", "the digit {}"],
+    "method.refine_samples": 100,
+    "method.refine_epochs": 2,
+}
+NEEDS = {"coda-prompt": {"method.components": 12}, "clip-cpg": _CLIP, "clip-vpt": _CLIP}
 """What a method needs changed to fit a tiny backbone."""
 
 

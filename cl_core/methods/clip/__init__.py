@@ -1,0 +1,1 @@
+"""CLIP-CPG and its baseline: CPG in the image tower of CLIP, with class names in place of linear heads."""

@@ -1,0 +1,96 @@
+"""CPG's prompt generators in CLIP's image tower, classifying by the names of the classes."""
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from torch import Tensor
+
+from cl_core.data.scenario import Task
+from cl_core.errors import InputError
+from cl_core.methods.clip.refinement import Gaussians, draw, fit_gaussians, moments, refined_projection
+from cl_core.methods.clip.text_head import TextHead
+from cl_core.methods.contract import TaskWork
+from cl_core.methods.cpg.method import CPG
+from cl_core.methods.cpg.settings import CPGSettings
+from cl_core.models.backbone import Backbone
+from cl_core.models.clip import EXAMPLE, ClipBackbone
+from cl_core.seeding import seeded
+
+
+class ClipCPGSettings(CPGSettings):
+    temperature: PositiveFloat = 1.0
+    """Logits are divided by this. CLIP's own scale applies as well, and trains."""
+    templates: list[str] = Field(default=[])
+    """Sentences with `{}` for the class name, whose features are averaged. By default, open_clip's 80 for ImageNet."""
+    refine: bool = True
+    """After each task, tune the projection on features drawn from a Gaussian per class. The authors' program does
+    this, though the paper does not say so. It keeps a D × D matrix for every class."""
+    refine_samples: PositiveInt = 256
+    """The features drawn for each class."""
+    refine_epochs: PositiveInt = 50
+    """The passes over them."""
+
+    @field_validator("templates")
+    @classmethod
+    def _each_has_a_place_for_the_name(cls, templates: list[str]) -> list[str]:
+        if any((text.count("{}"), text.count("{"), text.count("}")) != (1, 1, 1) for text in templates):
+            raise ValueError("sentences that each have one {} for the class name")
+        return templates
+
+    def ignored(self) -> dict[str, str]:
+        unused = [] if self.refine else ["refine_samples", "refine_epochs"]
+        return super().ignored() | dict.fromkeys(unused, "method.refine is off")
+
+
+class ClipVPTSettings(ClipCPGSettings):
+    mixture: bool = False
+    """Off is the paper's baseline: one prompt per block, with no router and no null-space projection."""
+
+
+class ClipCPG(CPG):
+    """With refinement, `kept` also holds `gaussians.<task>.*`."""
+
+    Settings = ClipCPGSettings
+    settings: ClipCPGSettings
+    heads: TextHead
+
+    def __init__(self, settings: ClipCPGSettings, backbone: Backbone, task_count: int) -> None:
+        if not isinstance(backbone, ClipBackbone):
+            raise InputError(
+                f"{settings.name} needs CLIP's text tower. Set backbone.name to a model such as {EXAMPLE}."
+            )
+        super().__init__(settings, backbone, task_count)
+        self.text_side = backbone.text_side
+        self.heads = TextHead(self.text_side.projection, self.text_side.log_scale)
+        self._refinement_seed = int(torch.randint(2**62, ()))
+
+    def begin_task(self, task: Task, work: TaskWork) -> None:
+        super().begin_task(task, work)
+        texts = self.heads.texts[task.classes.start :]
+        if not texts.any():  # else an earlier domain brought the same classes
+            names, templates = work.class_texts, self.settings.templates
+            texts.copy_(work.compute_once(lambda: self.text_side.encode(names, templates, texts.device)))
+
+    def end_task(self, task: Task, work: TaskWork) -> None:
+        gaussians = {name: value for name, value in self.kept.items() if name.startswith("gaussians.")}
+        super().end_task(task, work)
+        if self.settings.refine:
+            totals = work.sum_over_task(lambda batch: moments(self(batch).features, batch.labels, task.classes))
+            newest = work.compute_once(lambda: fit_gaussians(totals, task.classes, self.experts.dtype))
+            self.kept |= gaussians | {f"gaussians.{task.index}.{part}": v for part, v in newest._asdict().items()}
+            self.heads.projection.copy_(work.compute_once(lambda: self._refined(task)))
+
+    def _refined(self, newest: Task) -> Tensor:
+        settings = self.settings
+        tasks = [
+            Gaussians(*(self.kept[f"gaussians.{index}.{part}"] for part in Gaussians._fields))
+            for index in range(newest.index + 1)
+        ]
+        with seeded(self._refinement_seed, newest.index):
+            features, labels = draw(tasks, settings.refine_samples)
+            return refined_projection(self.heads, features, labels, settings.refine_epochs, settings.temperature)
+
+
+class ClipVPT(ClipCPG):
+    """CLIP-CPG's baseline."""
+
+    Settings = ClipVPTSettings

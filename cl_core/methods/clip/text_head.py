@@ -1,0 +1,29 @@
+"""Scores an image by the cosine of its projected feature with each class name's."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_core.models.heads import TaskHeads
+
+
+class TextHead(TaskHeads):
+    """All tasks train the one `projection` and scale. `texts` (classes seen, joint width) is frozen."""
+
+    texts: Tensor
+
+    def __init__(self, projection: Tensor, log_scale: Tensor) -> None:
+        super().__init__(len(projection))
+        self.projection = nn.Parameter(projection.clone())
+        self.log_scale = nn.Parameter(log_scale.clone())
+        self.register_buffer("texts", torch.zeros(0, projection.shape[1]))
+
+    def add(self, classes: range) -> None:
+        self.classes.append(classes)
+        self.texts = F.pad(self.texts, (0, 0, 0, classes.stop - len(self.texts)))
+
+    def newest(self, features: Tensor) -> Tensor:
+        return self(features)[:, self.classes[-1].start :]
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.log_scale.exp() * F.normalize(features @ self.projection, dim=-1) @ self.texts.T
