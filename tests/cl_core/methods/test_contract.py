@@ -21,10 +21,11 @@ from tests.tiny import KeepEverySnapshot, assert_identical, tiny_config
 
 OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
     "cpg with noise and the Gaussian classifier": ("cpg", {"classifier": "gaussian", "method.noise": True}),
+    "the documented example": ("linear-probe", {"method.name": "examples.steady_prompt:SteadyPrompt"}),
 }
 ALL_CASES = OVER_CLASSES | {f"{case} over domains": recipe for case, recipe in OVER_CLASSES.items()}
 # The slower tests take only those over domains that keep statistics by class. The rest have just the shared heads.
-BY_CLASS = ("cpg with noise and the Gaussian classifier", "evoprompt-s", "nearest-mean")
+BY_CLASS = ("cpg with noise and the Gaussian classifier", "clip-cpg", "evoprompt-s", "nearest-mean")
 CASES = [*OVER_CLASSES, *(f"{case} over domains" for case in BY_CLASS)]
 ALSO_WITH_THREE = ["cpg with noise and the Gaussian classifier", "evoprompt-s"]
 every_method = pytest.mark.parametrize("case", CASES)
@@ -168,7 +169,7 @@ def other_values(value, field):
     return [value * 2 if isinstance(value, int) else value / 2]
 
 
-@pytest.mark.parametrize("case", METHODS)
+@pytest.mark.parametrize("case", [*METHODS, "the documented example"])
 def test_a_setting_that_matters_from_the_second_task_leaves_the_first_alone(case):
     config, scenario = experiment(case, {"train.epochs": 1})
     settings = config.method
