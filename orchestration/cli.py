@@ -29,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     sweep = command("sweep", "Train at several values and seeds, and choose on validation data.")
     sweep.add_argument("recipe", metavar="RECIPE", help=_RECIPE)
     sweep.add_argument("--grid", nargs="+", action="extend", default=[], metavar="KEY=A,B,C", help="values to try")
+    sweep.add_argument("--search", metavar="FILE.yaml", help="a space for Optuna to search, instead of a grid")
     _add_sweep_arguments(sweep)
 
     resume = command("resume", "Go on with a run or a sweep.")
@@ -62,8 +63,11 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     exit_after(act)
 
 
-def sweep_script(description: str | None, recipe: str, **flags: tuple[str, str]) -> NoReturn:
-    """The command line of a sweep script. Each of `flags` is a flag's name with its (key, default values)."""
+def sweep_script(description: str | None, recipe: str, fixed: Sequence[str] = (), **flags: tuple[str, str]) -> NoReturn:
+    """The command line of a sweep script. Each of `flags` is a flag's name with its (key, default values).
+
+    `fixed` are overrides that the script needs. The user's come after them.
+    """
     parser = _Parser(description=description)
     parser.add_argument("recipe", metavar="RECIPE", nargs="?", default=recipe, help=f"{_RECIPE} (default: {recipe})")
     for flag, (key, values) in flags.items():
@@ -76,6 +80,7 @@ def sweep_script(description: str | None, recipe: str, **flags: tuple[str, str])
         if "=" in arguments["recipe"] and not Path(arguments["recipe"]).is_file():  # only overrides were given
             arguments |= {"recipe": recipe, "overrides": [arguments["recipe"], *arguments["overrides"]]}
         grid = {key: arguments.pop(flag) for flag, (key, _) in flags.items()}
+        arguments["overrides"] = [*fixed, *arguments["overrides"]]
         orchestration.sweep(**arguments, grid=grid)
 
     exit_after(act)
@@ -83,7 +88,7 @@ def sweep_script(description: str | None, recipe: str, **flags: tuple[str, str])
 
 def exit_after(act: Callable[[], object]) -> NoReturn:
     """Exit with 0 when done, 2 for bad input, 1 for a failure and 130 when interrupted."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.path.append(str(Path.cwd()))  # for method.name=package.module:Class
     try:
         act()
@@ -93,6 +98,8 @@ def exit_after(act: Callable[[], object]) -> NoReturn:
     except KeyboardInterrupt as interruption:
         print(str(interruption) or "Stopped.", file=sys.stderr)
         sys.exit(130)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
     sys.exit(0)
 
 
@@ -128,6 +135,9 @@ def _add_training_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--stop-after", type=_values, default=[], metavar="T,U", help="after these tasks, stop the weaker half"
+    )
     parser.add_argument("--seeds", type=_values, metavar="A,B", help="a trial for each (default: the recipe's seed)")
     _add_training_arguments(parser)
 

@@ -25,19 +25,19 @@ def run(
 ) -> dict[str, Any]:
     """Train a recipe, or go on with it if `name` was started before. Returns the contents of `results.json`."""
     config = load_config(recipe, overrides)
-    with open_session(Store(storage), default_name(recipe) if name is None else name) as session:
-        return finish_run(session, config, no_ray)
+    with open_session(Store(storage), default_name(recipe) if name is None else name, no_ray) as session:
+        return finish_run(session, config)
 
 
 def default_name(recipe: str | os.PathLike[str]) -> str:
     return Path(recipe).stem if Path(recipe).is_file() else os.fspath(recipe).replace("/", "-")
 
 
-def finish_run(session: Session, config: Config, no_ray: bool) -> dict[str, Any]:
+def finish_run(session: Session, config: Config) -> dict[str, Any]:
     (this,) = with_tasks_counted([Run(session.name, session.root, config)])
     (record,) = check_runs([this], session.terminal.warn)
     job = Job("", this.config.nested(), session.root, session.root)
-    session.train([Stage("layout", [job], config, 1)], no_ray, lambda: write_record(this, record | {"no_ray": no_ray}))
+    session.train([Stage("layout", [job], config, 1)], lambda: write_record(this, record | {"no_ray": session.no_ray}))
     state = RunState.of(session.root)
     if state.results:
         _show(session, state.results)

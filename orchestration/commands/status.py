@@ -53,7 +53,7 @@ def _summary(store: Store, name: str) -> dict[str, Any]:
     if record["kind"] == "run":
         return _run_row(name, store.folder(name), store.is_live(name))
     states = [row["state"] for row in _trial_rows(store, name, record)]
-    state = next(state for state in ("running", "interrupted", "failed", "finished") if state in states)
+    state = next(state for state in ("running", "interrupted", "failed", "finished", "stopped") if state in states)
     position = f"{states.count('finished')} of {len(states)} trials"
     return {"name": name, "state": state, "position": position, "final_accuracy": None, "failure": None}
 
@@ -70,7 +70,9 @@ def _run_row(name: str, folder: Folder, live: bool) -> dict[str, Any]:
     return {
         "name": name,
         "state": state.name if state.name != "unfinished" else "running" if live else "interrupted",
-        "position": f"{state.task} tasks" if state.results else f"task {state.task + 1}, step {state.step}",
+        "position": f"{state.task} tasks"
+        if state.results or state.stopped
+        else f"task {state.task + 1}, step {state.step}",
         "final_accuracy": state.results and state.results["final_accuracy"],
         "failure": None if state.results else state.failure,
     }

@@ -29,7 +29,9 @@ def settings_reference() -> str:
     described: dict[str, str] = {}
     for method in METHODS:
         rows = [_row(key, field) for key, field in known_fields(Config, method).items() if key.startswith("method.")]
-        relatives = [name for name, earlier in groups.items() if name in described and len(set(rows) & set(earlier)) > 4]
+        relatives = [
+            name for name, earlier in groups.items() if name in described and len(set(rows) & set(earlier)) > 4
+        ]
         title = f"method.name={method}"
         described[title] = f"As `{relatives[0]}`, except:\n\n" if relatives else ""
         groups[title] = [row for row in rows if not relatives or row not in groups[relatives[0]]]

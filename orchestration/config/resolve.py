@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import json
 import os
 import reprlib
 from pathlib import Path
@@ -56,8 +57,13 @@ def known_fields(group: type[Settings], method: str, prefix: str = "") -> dict[s
     return fields
 
 
-def _merge(layers: list[Layer]) -> Config:
-    layers = on_chosen_footing(layers)
+def explicit_values(layers: list[Layer]) -> dict[str, Any]:
+    """What the layers set, as one layer's values that mean the same in any folder. They are not yet checked."""
+    return json.loads(json.dumps(_gather(on_chosen_footing(layers))[0], default=str))
+
+
+def _gather(layers: list[Layer]) -> tuple[dict[str, Any], dict[str, Layer]]:
+    """The winning value of each key, and the layer that it came from."""
     named = [(at, layer.values["method.name"]) for at, layer in enumerate(layers) if "method.name" in layer.values]
     named = [(at, name.lower() if isinstance(name, str) and ":" not in name else name) for at, name in named]
     method = named[-1][1] if named else "cpg"
@@ -70,7 +76,12 @@ def _merge(layers: list[Layer]) -> Config:
                 values[key], origins[key] = _typed(value, fields[key], layer), layer
             elif not (key.startswith("method.") and position < chosen_at):  # else it was the replaced method's
                 raise InputError(f"{key}{_origin(layer)} is not a setting. {_suggestion(key, [*fields, 'footing'])}")
-    values["method.name"] = method
+    return values | {"method.name": method}, origins
+
+
+def _merge(layers: list[Layer]) -> Config:
+    layers = on_chosen_footing(layers)
+    values, origins = _gather(layers)
     try:
         config = Config.model_validate(nest(values))
     except ValidationError as error:

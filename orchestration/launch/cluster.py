@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -40,7 +42,7 @@ def own_cluster(machine: Node) -> Iterator[None]:
         import ray
 
         try:
-            with _environment({"HOME": _home_with_cluster_file().name}, replace=True):
+            with _environment({"HOME": _home_with_cluster_file().name}, replace=True), _our_sigterm_handler():
                 ray.init(
                     address="local",
                     num_cpus=machine.cores,
@@ -62,7 +64,8 @@ def existing_cluster(root: Folder) -> Iterator[list[Node]]:
         connected_here = not ray.is_initialized()
         try:
             if connected_here:
-                ray.init()
+                with _our_sigterm_handler():
+                    ray.init()
         except Exception as error:
             raise InputError(
                 f"RAY_ADDRESS is {os.environ['RAY_ADDRESS']}, but no Ray cluster answers there ({error}). "
@@ -99,6 +102,17 @@ def _sole_driver(root: Folder) -> Iterator[None]:
         yield
     finally:
         ray.kill(guard)
+
+
+@contextmanager
+def _our_sigterm_handler() -> Iterator[None]:
+    """`ray.init` installs one that exits at once."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

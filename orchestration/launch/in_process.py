@@ -1,8 +1,6 @@
 """`--no-ray`: jobs run one after another in the calling thread, where a debugger can reach them."""
 
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -28,9 +26,8 @@ class InProcess:
         layout = plan_layout([this_machine(config.device)], config.device, 1, 1, config.train.batch_size)
         return Layout("cpu", 1, 1, torch.get_num_threads()) if layout.device == "cpu" else layout
 
-    @contextmanager
-    def started(self) -> Iterator[None]:
-        yield
+    def start(self) -> None:
+        pass
 
     def run(self, jobs: list[Job], layout: Layout) -> None:
         for job in jobs:

@@ -24,9 +24,14 @@ class StopRequest:
         previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             yield
+        except BaseException:
+            if self.made_at is None:  # else it is a second Ctrl-C, or Ray going down with the same signal
+                raise
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+            if self.made_at is not None:
+                self.root.delete(STOP)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.made_at is None:

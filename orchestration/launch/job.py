@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import FAILURE, RESULTS, STOP, RunState
+from orchestration.storage.record import FAILURE, RESULTS, STOP, TASK_METRICS, RunState, task_folder
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,11 @@ class Job:
     folder: Folder
     root: Folder
     """The folder of the run or sweep, where a request to stop appears."""
+    after_task: int = 0
     through_task: int | None = None
-    """Set for the opening tasks that several trials share."""
+    """The job trains the tasks between these two, counted from 1. None is the last."""
+    shared: bool = False
+    """It trains the opening that several trials go on from, and is no trial itself."""
     opening: "Job | None" = None
     """The shared job that this one goes on from."""
     import_paths: list[str] = field(default_factory=lambda: list(sys.path))
@@ -26,10 +29,14 @@ class Job:
     @property
     def tasks(self) -> range:
         """The tasks that this job trains, counted from 0."""
-        return range(self.opening.tasks.stop if self.opening else 0, self.through_task or self.config["data"]["tasks"])
+        return range(self.after_task, self.through_task or self.config["data"]["tasks"])
 
     def is_done(self) -> bool:
-        return RunState.of(self.folder).task >= self.through_task if self.through_task else self.folder.has(RESULTS)
+        if self.through_task is None:
+            return self.folder.has(RESULTS)
+        if self.shared:
+            return RunState.of(self.folder).task >= self.through_task
+        return task_folder(self.folder, self.through_task).has(TASK_METRICS)
 
     def should_stop(self) -> bool:
         return self.root.has(STOP)

@@ -25,7 +25,8 @@ class OnRay:
     def __init__(self, root: Folder, log: Path, cleanup: ExitStack) -> None:
         if importlib.util.find_spec("ray") is None:
             raise InputError("Ray is not installed. Install it, or add --no-ray.")
-        self.root, self.log = root, log
+        self.log, self._cleanup, self._started = log, cleanup, False
+        cleanup.callback((root / ".ray").delete_tree)
         self._nodes: list[Node] | None = None
         self.place = "on this machine, through Ray"
         if uses_existing_cluster():
@@ -37,14 +38,11 @@ class OnRay:
         nodes = self._nodes or [this_machine(config.device)]
         return plan_layout(nodes, config.device, config.workers, trials, config.train.batch_size)
 
-    @contextmanager
-    def started(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.callback((self.root / ".ray").delete_tree)
-            if self._nodes is None:
-                stack.enter_context(_chatter_into(self.log))
-                stack.enter_context(own_cluster(this_machine("auto")))
-            yield
+    def start(self) -> None:
+        if self._nodes is None and not self._started:
+            self._cleanup.enter_context(_chatter_into(self.log))
+            self._cleanup.enter_context(own_cluster(this_machine("auto")))
+        self._started = True
 
     def run(self, jobs: list[Job], layout: Layout) -> None:
         # In the main thread, Train and Tune would take over Ctrl-C and end workers without a checkpoint.

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict
+from statistics import fmean
 
 import safetensors.torch
 from torch import Tensor
@@ -54,7 +55,7 @@ class Recorder(Listener):
         if progress.task > self._tasks_at_start:
             self._say(self._task_line(progress))
         # What is stored about a shared task can depend on a trial's own settings, so each trial stores it.
-        if not self.job.through_task and not task_folder(self.job.folder, progress.task).has(TASK_METRICS):
+        if not self.job.shared and not task_folder(self.job.folder, progress.task).has(TASK_METRICS):
             self._store_task(progress, model)
         self._publish(progress)
 
@@ -69,6 +70,7 @@ class Recorder(Listener):
             "tasks": [[self.scenario.class_names[label] for label in task.classes] for task in self.scenario.tasks],
             "test_images": learner.progress.sizes["test"],
             "seconds": learner.progress.seconds,
+            "new_task_loss": self._new_task_loss(learner.progress),
             "workers": learner.collectives.size,
             "device": learner.model.device.type,
         }
@@ -93,6 +95,16 @@ class Recorder(Listener):
         folder.write_json(TASK_METRICS, metrics)
         for warning in report.warnings if tasks_left else ():
             self._warn(warning)
+
+    def _new_task_loss(self, progress: Progress) -> float | None:
+        """How well tasks after the first were fitted: the mean cross-entropy of their last epochs."""
+        train, losses, end, means = self.config.train, progress.losses.get("cross_entropy", []), 0, []
+        for task in self.scenario.tasks:
+            steps = train.steps_per_epoch(len(task.rows["train"]))
+            end += train.epochs * steps
+            if task.index and end <= len(losses):
+                means.append(fmean(losses[end - steps : end]))
+        return fmean(means) if means else None
 
     def _task_line(self, progress: Progress) -> str:
         figures = progress.scores()["test"].figures()

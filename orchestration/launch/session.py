@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from orchestration.config.schema import Config
 from orchestration.errors import Interrupted
@@ -13,6 +14,7 @@ from orchestration.launch.job import Job
 from orchestration.launch.layout import Layout
 from orchestration.launch.on_ray import OnRay
 from orchestration.progress import ProgressView
+from orchestration.storage.folder import Folder
 from orchestration.storage.record import FAILURE, LIVE, STOP, RunState, record_failure
 from orchestration.storage.store import Store
 from orchestration.terminal import Terminal
@@ -31,51 +33,62 @@ class Stage:
 
 
 class Session:
-    def __init__(self, store: Store, name: str, cleanup: ExitStack) -> None:
-        self.store, self.name, self.root = store, name, store.folder(name)
+    def __init__(self, store: Store, name: str, no_ray: bool, cleanup: ExitStack) -> None:
+        self.store, self.name, self.root, self.no_ray = store, name, store.folder(name), no_ray
         self._cleanup = cleanup
         cleanup.enter_context(store.lock(name))
         self.terminal = cleanup.enter_context(Terminal())
         self.tracker = Tracker(store, name, self.terminal.warn)
+        self._log = store.local / ".logs" / f"{name}.log"
+        self._attempted: set[Folder] = set()
 
-    def train(self, stages: list[Stage], no_ray: bool, write_records: Callable[[], None]) -> None:
+    @cached_property
+    def _launcher(self) -> InProcess | OnRay:
+        self._log.parent.mkdir(exist_ok=True)
+        return InProcess(self._log) if self.no_ray else OnRay(self.root, self._log, self._cleanup)
+
+    def train(self, stages: list[Stage], write_records: Callable[[], None]) -> None:
         """Run what is unfinished, stage by stage. Records are written once the devices are known to suffice."""
-        stages = [replace(stage, jobs=jobs) for stage in stages if (jobs := [j for j in stage.jobs if not j.is_done()])]
-        if not stages:
-            write_records()
-            return
-        log = self.store.local / ".logs" / f"{self.name}.log"
-        log.parent.mkdir(exist_ok=True)
-        launcher = InProcess(log) if no_ray else OnRay(self.root, log, self._cleanup)
-        layouts = [launcher.layout(stage.config, stage.started_among) for stage in stages]
+        stages = [replace(stage, jobs=jobs) for stage in stages if (jobs := list(filter(self._is_due, stage.jobs)))]
+        layouts = [self._launcher.layout(stage.config, stage.started_among) for stage in stages]
         write_records()
-        jobs = [job for stage in stages for job in stage.jobs]
-        self._clear_last_attempt(jobs)
-        self.terminal.say(f"Training {self.name} {launcher.place}. Log: {self.terminal.path(log)}")
+        if not stages:
+            return
+        if not self._attempted:
+            self.root.delete(STOP)
+            self.root.delete_partial_files()
+            self.tracker.load_library()
+            self.terminal.say(f"Training {self.name} {self._launcher.place}. Log: {self.terminal.path(self._log)}")
         for stage, layout in zip(stages, layouts, strict=True):
             self.terminal.say(_describe(stage, layout))
-
-        stop = StopRequest(self.root)
-        view = ProgressView(self.terminal, jobs, stop)
-        self.tracker.load_library()
+            for job in stage.jobs:
+                job.folder.delete(FAILURE)
+                job.folder.delete(LIVE)
+                self._attempted.add(job.folder)
         try:
-            # Ray sets a SIGTERM handler of its own while it starts, so ours is set again afterwards.
-            with view, _every(0.3, view.update), _every(3, self.tracker.sync), launcher.started(), stop.on_signals():
-                for stage, layout in zip(stages, layouts, strict=True):
-                    if ready := [job for job in stage.jobs if _inherits_no_failure(job) and job.should_start()]:
-                        launcher.run(ready, layout)
+            self._run(stages, layouts)
         except BaseException:
             self.tracker.sync(final=True)
-            if stop.made_at is None:
-                raise
-        finally:
-            self.root.delete(STOP)
-        if stop.made_at is not None and not all(job.is_done() for job in jobs):
-            self.tracker.sync(final=True)
+            raise
+
+    def _is_due(self, job: Job) -> bool:
+        """A job that failed is tried again by the next command, not by this one."""
+        return not (job.is_done() or (job.folder in self._attempted and job.folder.has(FAILURE)))
+
+    def _run(self, stages: list[Stage], layouts: list[Layout]) -> None:
+        jobs, stop = [job for stage in stages for job in stage.jobs], StopRequest(self.root)
+        view = ProgressView(self.terminal, jobs, stop)
+        with view, _every(0.3, view.update), _every(3, self.tracker.sync):
+            self._launcher.start()
+            with stop.on_signals():
+                for stage, layout in zip(stages, layouts, strict=True):
+                    if ready := [job for job in stage.jobs if _inherits_no_failure(job) and job.should_start()]:
+                        self._launcher.run(ready, layout)
+        if stop.made_at is not None:
             raise Interrupted(f"Stopped. Go on with the same command, or: {self.store.command('resume', self.name)}")
         for job in jobs:
             if not job.is_done():
-                record_failure(job.folder, f"it ended early (see {self.terminal.path(log)})")
+                record_failure(job.folder, f"it ended early (see {self.terminal.path(self._log)})")
 
     def say_where_to_look(self) -> None:
         if self.tracker.available:
@@ -85,18 +98,11 @@ class Session:
                 f"MLflow is not installed. Once it is, `{self.store.command('resume', self.name)}` fills it."
             )
 
-    def _clear_last_attempt(self, jobs: list[Job]) -> None:
-        self.root.delete(STOP)
-        self.root.delete_partial_files()
-        for job in jobs:
-            job.folder.delete(FAILURE)
-            job.folder.delete(LIVE)
-
 
 @contextmanager
-def open_session(store: Store, name: str) -> Iterator[Session]:
+def open_session(store: Store, name: str, no_ray: bool) -> Iterator[Session]:
     with ExitStack() as cleanup:
-        yield Session(store, name, cleanup)
+        yield Session(store, name, no_ray, cleanup)
 
 
 def _describe(stage: Stage, layout: Layout) -> str:

@@ -2,45 +2,77 @@
 
 import io
 import math
+from collections.abc import Callable
 from typing import Any
 
 from orchestration.reporting.trials import Setting, show_value, show_values
 
+Plot = Callable[[str, list[Setting], Setting | None, str], bytes]
+"""Makes a PNG from the key, all settings, the chosen one and a title."""
 _SYMBOLS = {"method.eta": "η"}
+_PANELS = {
+    "final_accuracy": "Final accuracy (%)",
+    "forgetting": "Forgetting (%)",
+    "new_task_loss": "Training loss on new tasks",
+}
+_CHOSEN = "chosen on validation"
 
 
-def plot_over(key: str, settings: list[Setting], chosen: Setting | None, title: str) -> bytes:
-    """A PNG with a line for each combination of the other searched settings. Bars span one deviation over seeds."""
-    from matplotlib.figure import Figure
-
+def plot_grid(key: str, settings: list[Setting], chosen: Setting | None, title: str) -> bytes:
+    """A line for each combination of the other searched settings. Bars span one deviation over seeds."""
     ticks = list(dict.fromkeys(show_value(setting.values[key]) for setting in settings))
     lines: dict[str, list[Setting]] = {}
     for setting in settings:
         others = {other: value for other, value in setting.values.items() if other != key}
         lines.setdefault(show_values(others), []).append(setting)
 
-    figure = Figure(figsize=(9, 3.9), dpi=150, layout="constrained")
-    seeds = len(settings[0].rows)
-    figure.suptitle(
-        f"{title}: " + ("one seed" if seeds == 1 else f"mean ± deviation over {seeds} seeds"), parse_math=False
-    )
-    panels = figure.subplots(1, 2)
-    for axes, name, label in zip(
-        panels, ("final_accuracy", "forgetting"), ("Final accuracy", "Forgetting"), strict=True
-    ):
+    def panel(axes: Any, figure: str) -> None:
         for number, (line, members) in enumerate(lines.items()):
             places = [ticks.index(show_value(setting.values[key])) for setting in members]
-            _draw(axes, places, members, name, label=line or "test", color=f"C{number}", marker="o")
-            if len(lines) == 1:
-                _draw(axes, places, members, f"validation_{name}", label="validation", color="C1", marker="s", ls="--")
+            colour = "0.3" if figure == "new_task_loss" and not line else f"C{number}"
+            _draw(axes, places, members, figure, label=line or "test", color=colour, marker="o")
+            if not line:
+                _draw(axes, places, members, f"validation_{figure}", label="validation", color="C1", fmt="s--")
         if chosen:
             place = ticks.index(show_value(chosen.values[key]))
-            axes.axvspan(place - 0.2, place + 0.2, color="0.9", zorder=0, label="chosen on validation")
+            axes.axvspan(place - 0.2, place + 0.2, color="0.9", zorder=0, label=_CHOSEN)
         axes.set_xticks(range(len(ticks)), ticks, parse_math=False)
-        axes.set(xlabel=_SYMBOLS.get(key, key), ylabel=f"{label} (%)")
+
+    return _figure(key, settings, title, panel)
+
+
+def plot_search(key: str, settings: list[Setting], chosen: Setting | None, title: str) -> bytes:
+    """A dot for each finished point. The other searched settings vary among them too."""
+    values = [setting.values[key] for setting in settings]
+    numeric = all(type(value) in (int, float) for value in values)
+    places = values if numeric else [show_value(value).replace("$", r"\$") for value in values]
+
+    def panel(axes: Any, figure: str) -> None:
+        _draw(axes, places, settings, figure, label="test", color="0.3" if figure == "new_task_loss" else "C0", fmt="o")
+        _draw(axes, places, settings, f"validation_{figure}", label="validation", color="C1", fmt="s")
+        if chosen:
+            axes.axvline(places[settings.index(chosen)], color="0.9", linewidth=12, zorder=0, label=_CHOSEN)
+        if numeric and 0 < min(values) < max(values) / 30:
+            axes.set_xscale("log")
+
+    return _figure(key, settings, title, panel)
+
+
+def _figure(key: str, settings: list[Setting], title: str, panel: Callable[[Any, str], None]) -> bytes:
+    from matplotlib.figure import Figure
+
+    shown = {name: label for name, label in _PANELS.items() if any(setting.spread(name) for setting in settings)}
+    figure = Figure(figsize=(1 + 3.3 * len(shown), 3.8), dpi=150, layout="constrained")
+    seeds = len(settings[0].rows)
+    spread = "one seed" if seeds == 1 else f"mean ± deviation over {seeds} seeds"
+    figure.suptitle(f"{title}: {spread}", parse_math=False)
+    panels = figure.subplots(1, len(shown), squeeze=False)[0]
+    for axes, (name, label) in zip(panels, shown.items(), strict=True):
+        panel(axes, name)
+        axes.set(xlabel=_SYMBOLS.get(key, key), ylabel=label)
         axes.grid(axis="y", color="0.92")
         axes.spines[["top", "right"]].set_visible(False)
-    legend = figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    legend = figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     file = io.BytesIO()
@@ -48,7 +80,7 @@ def plot_over(key: str, settings: list[Setting], chosen: Setting | None, title: 
     return file.getvalue()
 
 
-def _draw(axes: Any, places: list[int], settings: list[Setting], figure: str, **style: Any) -> None:
+def _draw(axes: Any, places: list[Any], settings: list[Setting], figure: str, **style: Any) -> None:
     spreads = [setting.spread(figure) for setting in settings]
     if any(spreads):
         means = [spread[0] if spread else math.nan for spread in spreads]

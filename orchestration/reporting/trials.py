@@ -22,6 +22,7 @@ def trial_row(name: str, settings: dict[str, Any], state: RunState) -> dict[str,
         "status": state.name,
         **settings,
         **{figure: test.get(figure) for figure in FIGURES},
+        "new_task_loss": test.get("new_task_loss"),
         **{f"validation_{figure}": validation.get(figure) for figure in FIGURES},
     }
 
@@ -31,7 +32,9 @@ def to_parquet(rows: list[dict[str, Any]]) -> bytes:
     for key in dict.fromkeys(key for row in rows for key in row):
         values = [row.get(key) for row in rows]
         try:
-            columns[key] = pa.array(values, pa.float64() if key.removeprefix("validation_") in FIGURES else None)
+            columns[key] = pa.array(
+                values, pa.float64() if key.removeprefix("validation_") in (*FIGURES, "new_task_loss") else None
+            )
         except (pa.ArrowInvalid, pa.ArrowTypeError):  # a setting with two forms, such as 2 and `auto`
             columns[key] = pa.array([value if isinstance(value, str) else json.dumps(value) for value in values])
     file = io.BytesIO()
@@ -50,9 +53,13 @@ class Setting:
     def finished(self) -> int:
         return sum(row["status"] == "finished" for row in self.rows)
 
+    @property
+    def progress(self) -> str:
+        return "stopped" if self.rows[0]["status"] == "stopped" else f"{self.finished}/{len(self.rows)}"
+
     def spread(self, figure: str) -> tuple[float, float | None] | None:
         """The mean over the finished seeds and, if there are several, the sample standard deviation."""
-        found = [row[figure] for row in self.rows if row[figure] is not None]
+        found = [row[figure] for row in self.rows if row.get(figure) is not None]
         return (fmean(found), stdev(found) if len(found) > 1 else None) if found else None
 
     def cell(self, figure: str) -> str:

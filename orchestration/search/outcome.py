@@ -7,9 +7,9 @@ from typing import Any
 from orchestration.config.schema import nest
 from orchestration.config.yaml_text import to_yaml
 from orchestration.launch.session import Session
-from orchestration.reporting.sweep_plot import plot_over
+from orchestration.reporting.sweep_plot import Plot
 from orchestration.reporting.trials import Setting, choose, show_value, show_values, to_parquet, trial_row
-from orchestration.search.grid import Trial
+from orchestration.search.trial import Trial
 from orchestration.storage.record import RunState
 
 BEST, TABLE = "best.yaml", "trials.parquet"
@@ -29,7 +29,7 @@ class SweepResult:
     """The searched values with the best mean validation accuracy."""
 
 
-def conclude(session: Session, trials: list[Trial]) -> SweepResult:
+def conclude(session: Session, trials: list[Trial], plot: Plot) -> SweepResult:
     rows = [trial_row(trial.name, trial.config.in_effect(), RunState.of(trial.folder)) for trial in trials]
     by_values: dict[str, Setting] = {}
     for trial, row in zip(trials, rows, strict=True):
@@ -40,11 +40,9 @@ def conclude(session: Session, trials: list[Trial]) -> SweepResult:
     root.write(TABLE, to_parquet(rows))
     plots = {f"{Path(key).suffix[1:] or key}.png": key for key in keys if any(s.finished for s in settings)}
     for file, key in plots.items():
-        root.write(file, plot_over(key, settings, chosen, session.name))
+        root.write(file, plot(key, settings, chosen, session.name))
 
-    table = [
-        [*map(show_value, s.values.values()), f"{s.finished}/{len(s.rows)}", *map(s.cell, _COLUMNS)] for s in settings
-    ]
+    table = [[*map(show_value, s.values.values()), s.progress, *map(s.cell, _COLUMNS)] for s in settings]
     terminal.table([*keys, "seeds", *_COLUMNS.values()], table)
     if chosen:
         winner = next(trial for trial in trials if trial.values == chosen.values)

@@ -6,36 +6,39 @@ from typing import Any
 
 from orchestration.launch.job import Job
 from orchestration.launch.session import Stage
-from orchestration.search.grid import Trial
+from orchestration.search.trial import Trial, label
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import PROGRESS
 
 
-def plan_stages(trials: list[Trial], records: list[dict[str, Any]], sweep: Folder) -> list[Stage]:
-    openings: dict[str, Job] = {}
-    awaited: dict[str, Job] = {}
+def plan_stages(
+    trials: list[Trial], records: dict[str, Any], sweep: Folder, after_task: int, through_task: int | None
+) -> list[Stage]:
+    """The jobs that take the trials from one task to another. `records` holds theirs by name."""
+    awaited: dict[Folder, Job] = {}
     jobs, cohorts = [], [1]
-    for trial, record in zip(trials, records, strict=True):
-        config, opening = trial.config, None
-        first = config.identity(through_task=1)
-        key = hashlib.sha256(json.dumps([first, record["fingerprints"]["data"]], sort_keys=True).encode()).hexdigest()
-        # This is decided by the searched keys and not by today's values, so that values added later can share too.
-        if config.data.tasks != 1 and trial.values.keys() & (config.identity().keys() - first.keys()):
-            shared = [part for part in trial.name.split(",") if part.partition("=")[0] in _endings(first)]
-            folder = sweep / "shared" / key[:16]
-            opening = openings.setdefault(key, Job(",".join(["shared", *shared]), config.nested(), folder, sweep, 1))
-        job = Job(trial.name, config.nested(), trial.folder, sweep, opening=opening)
+    for trial in trials:
+        opening = _opening(trial, records[trial.name]["fingerprints"]["data"], sweep)
+        start = after_task or (1 if opening else 0)
+        job = Job(trial.name, trial.config.nested(), trial.folder, sweep, start, through_task, opening=opening)
         jobs.append(job)
         if not job.is_done():
-            cohorts.append(record["started_among"])
+            cohorts.append(min(len(trials), records[trial.name]["started_among"]))
             if opening and not trial.folder.has(PROGRESS):
-                awaited[key] = opening
+                awaited.setdefault(opening.folder, opening)
     config = trials[0].config
     return [
         Stage("shared first task", list(awaited.values()), config, max(1, len(awaited))),
-        Stage("trials", jobs, config, max(cohorts)),
+        Stage(f"trials through task {through_task}" if through_task else "trials", jobs, config, max(cohorts)),
     ]
 
 
-def _endings(settings: dict[str, Any]) -> set[str]:
-    return {key.rpartition(".")[2] for key in settings} | settings.keys()
+def _opening(trial: Trial, data_fingerprint: str, sweep: Folder) -> Job | None:
+    """It depends on which keys are searched and not on today's values, so that values added later can share too."""
+    config, first = trial.config, trial.config.identity(through_task=1)
+    later_only = config.identity().keys() - first.keys()
+    if config.data.tasks == 1 or not trial.values.keys() & later_only:
+        return None
+    key = hashlib.sha256(json.dumps([first, data_fingerprint], sort_keys=True).encode()).hexdigest()[:16]
+    name = label({key: value for key, value in (trial.values | {"seed": config.seed}).items() if key in first})
+    return Job(f"shared,{name}", config.nested(), sweep / "shared" / key, sweep, through_task=1, shared=True)

@@ -15,6 +15,8 @@ PROGRESS = "progress.json"
 LIVE = "live.json"
 """The position now, and lines for the terminal."""
 FAILURE = "failure.json"
+STOPPED = "stopped.json"
+"""A sweep stopped this trial between tasks, as one of its weaker ones."""
 MODEL = "model.safetensors"
 RESULTS = "results.json"
 """Written last: a run with this file is finished."""
@@ -53,16 +55,19 @@ class RunState:
     failure: str | None
     task: int
     step: int
+    stopped: bool
 
     @classmethod
     def of(cls, run: Folder) -> "RunState":
         progress = run.read_json(PROGRESS) or {"task": 0, "step": 0}
         failure = run.read_json(FAILURE)
-        return cls(run.read_json(RESULTS), failure and failure["reason"], progress["task"], progress["step"])
+        return cls(
+            run.read_json(RESULTS), failure and failure["reason"], progress["task"], progress["step"], run.has(STOPPED)
+        )
 
     @property
     def name(self) -> str:
-        return "finished" if self.results else "failed" if self.failure else "unfinished"
+        return "finished" if self.results else "stopped" if self.stopped else "failed" if self.failure else "unfinished"
 
 
 def record_failure(run: Folder, reason: str) -> None:

@@ -11,7 +11,7 @@ from orchestration.config.layers import flatten
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import CONFIG, MODEL, PROGRESS, RESULTS, TASK_METRICS, task_folder
 
-_ID, _TASKS_SENT = "perennial.id", "perennial.tasks_sent"
+_ID, _TASKS_SENT, STATE = "perennial.id", "perennial.tasks_sent", "perennial.state"
 Point = tuple[str, int, float]
 """Key, step and value."""
 
@@ -37,12 +37,12 @@ class Mirror:
         run = found[0] if found else client.create_run(experiment, tags=tags, run_name=name)
         self.id: str = run.info.run_id
         self._status, self._artifacts = run.info.status, run.info.artifact_uri
-        self._tasks_sent = int(run.data.tags.get(_TASKS_SENT, 0))
+        self._tags: dict[str, str] = dict(run.data.tags)
         self._last_step = {
             key: max(point.step for point in client.get_metric_history(self.id, key)) for key in run.data.metrics
         }
-        if parent and run.data.tags.get("mlflow.parentRunId") != parent:
-            client.set_tag(self.id, "mlflow.parentRunId", parent)
+        if parent:
+            self.set_tag("mlflow.parentRunId", parent)
         if not run.data.params:
             params = [Param(key, str(value)[:6000]) for key, value in flatten(record["config"]).items()]
             client.log_batch(self.id, params=params)
@@ -54,14 +54,15 @@ class Mirror:
         self.send_points(
             [(f"loss/{part}", step, value) for part in losses for step, value in enumerate(losses[part], start=1)]
         )
-        while metrics := (task := task_folder(self.folder, self._tasks_sent + 1)).read_json(TASK_METRICS):
-            self.send_points([(key, self._tasks_sent + 1, value) for key, value in metrics.items()])
+        number = int(self._tags.get(_TASKS_SENT, 0)) + 1
+        while metrics := (task := task_folder(self.folder, number)).read_json(TASK_METRICS):
+            self.send_points([(key, number, value) for key, value in metrics.items()])
             self.send_files(task, task.names(), "/".join(task.parts[-2:]))
-            self.client.set_tag(self.id, _TASKS_SENT, self._tasks_sent + 1)
-            self._tasks_sent += 1
+            self.set_tag(_TASKS_SENT, number)
+            number += 1
 
     def send_outcome(self) -> None:
-        if self._status != "FINISHED":
+        if self._tags.get(STATE) != "finished":
             self.send_files(self.folder, [MODEL, RESULTS])
 
     def send_points(self, points: list[Point]) -> None:
@@ -83,6 +84,11 @@ class Mirror:
                     self.client.log_artifact(self.id, str(Path(scratch, name)), under)
             elif not self._link(folder.local / name, under):
                 self.client.log_artifact(self.id, str(folder.local / name), under)
+
+    def set_tag(self, key: str, value: object) -> None:
+        if self._tags.get(key) != str(value):
+            self.client.set_tag(self.id, key, str(value))
+            self._tags[key] = str(value)
 
     def set_status(self, status: str) -> None:
         if status != self._status:

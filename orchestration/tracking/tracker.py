@@ -8,7 +8,7 @@ from orchestration.storage.folder import Folder
 from orchestration.storage.record import LIVE, RunState, read_record, trial_folder
 from orchestration.storage.store import Store
 from orchestration.tracking.backend import connect, import_mlflow
-from orchestration.tracking.mirror import Mirror
+from orchestration.tracking.mirror import STATE, Mirror
 
 
 class Tracker:
@@ -57,7 +57,7 @@ class Tracker:
             return
         parent.send_files(root, [name for name in root.names() if name.endswith((".parquet", ".png", ".yaml"))])
         for key, value in (record.get("chosen") or {}).items():
-            parent.client.set_tag(parent.id, f"chosen.{key}", value)
+            parent.set_tag(f"chosen.{key}", value)
         parent.set_status(next(status for status in ("KILLED", "FAILED", "FINISHED") if status in statuses))
 
     def _sync_run(self, name: str, folder: Folder, parent: str | None, final: bool) -> str:
@@ -68,7 +68,8 @@ class Tracker:
         if state.results:
             mirror.send_outcome()
         unfinished = "KILLED" if final else "RUNNING" if folder.has(LIVE) else "SCHEDULED"
-        status = "FINISHED" if state.results else "FAILED" if state.failure else unfinished
+        status = {"finished": "FINISHED", "stopped": "FINISHED", "failed": "FAILED"}.get(state.name, unfinished)
+        mirror.set_tag(STATE, state.name)
         mirror.set_status(status)
         if state.results:
             self._complete.add(folder)

@@ -1,4 +1,3 @@
-import signal
 import sys
 
 import pytest
@@ -12,15 +11,13 @@ from tests.commands import finish, start, tiny_words
 def perennial(capsys, monkeypatch):
     """Runs a command line in this process, and gives its status, output and error output."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    handler = signal.getsignal(signal.SIGTERM)
 
     def call(*words):
         with pytest.raises(SystemExit) as exit:
             main(words)
         return exit.value.code, *capsys.readouterr()
 
-    yield call
-    signal.signal(signal.SIGTERM, handler)
+    return call
 
 
 def test_help_imports_nothing_heavy():

@@ -1,0 +1,117 @@
+"""A search space, and the points that Optuna proposes in it."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
+
+from cl_core.errors import InputError
+from orchestration.config.layers import Layer, plain_key
+from orchestration.config.yaml_text import read_yaml
+from orchestration.search.grid import checked_grid
+from orchestration.search.trial import Point
+
+SearchInput = str | os.PathLike[str] | Mapping[str, Any]
+"""A YAML file, or what it would hold."""
+_ATTEMPTS_PER_POINT = 30
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Range(_Strict):
+    low: Any
+    high: Any
+    log: bool = False
+
+
+class Search(_Strict):
+    space: dict[str, list[Any] | Range]
+    points: PositiveInt = 16
+    per_round: PositiveInt = 4
+    sampler_seed: NonNegativeInt = 0
+
+    def propose(self, history: list[tuple[Point, float | None]]) -> list[Point]:
+        """The next round: a function of the points so far and their accuracy, which is None for a stopped one.
+
+        It is empty when the search is over, or has run out of new points.
+        """
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        distributions = {key: _distribution(axis) for key, axis in self.space.items()}
+        seed = (self.sampler_seed * 100_003 + len(history)) % 2**32
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(4, self.per_round))
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        for point, accuracy in history:
+            state = optuna.trial.TrialState.PRUNED if accuracy is None else optuna.trial.TrialState.COMPLETE
+            params = {key: _encode(self.space[key], value) for key, value in point.items()}
+            study.add_trial(
+                optuna.trial.create_trial(params=params, distributions=distributions, value=accuracy, state=state)
+            )
+        known, proposed = [point for point, _ in history], list[Point]()
+        wanted = min(self.per_round, self.points - len(history))
+        for _ in range(_ATTEMPTS_PER_POINT * wanted):
+            params = study.ask(distributions).params
+            point = {key: _decode(axis, params[key]) for key, axis in self.space.items()}
+            if point in known + proposed:
+                study.sampler = optuna.samplers.RandomSampler(seed := seed // 2 + len(study.trials))
+            else:
+                proposed.append(point)
+            if len(proposed) == wanted:
+                break
+        return proposed
+
+
+def read_search(given: SearchInput, layers: list[Layer]) -> Search:
+    """The search with its values as their settings read them. Every corner of the space must be a valid config."""
+    origin = "The search" if isinstance(given, Mapping) else os.fspath(given)
+    document = given if isinstance(given, Mapping) else read_yaml(Path(given))
+    try:
+        search = Search.model_validate({plain_key(key): value for key, value in document.items()})
+    except ValidationError as error:
+        where = error.errors()[0]["loc"]
+        if where[0] == "space" and len(where) > 1:
+            raise InputError(f"{origin}: {where[1]} needs a list of values, or low and high (and log).") from None
+        raise InputError(f"{origin}: {where[0]}: {error.errors()[0]['msg']}. Its keys are {_KEYS}.") from None
+    axes = {plain_key(key): axis for key, axis in search.space.items()}
+    if not axes or "seed" in axes:
+        raise InputError(f"{origin} must search at least one setting, and not the seed. Give seeds with --seeds.")
+    corners = checked_grid(layers, {k: [a.low, a.high] if isinstance(a, Range) else a for k, a in axes.items()})
+    space: dict[str, list[Any] | Range] = {}
+    for key, axis in axes.items():
+        space[key] = values = corners[key]
+        if isinstance(axis, Range):
+            numbers = len(values) == 2 and all(type(value) in (int, float) for value in values)
+            if not numbers or values[0] >= values[1] or (axis.log and values[0] <= 0):
+                raise InputError(f"{origin}: the range of {key} needs numbers with low < high, and low > 0 for log.")
+            space[key] = Range(low=values[0], high=values[1], log=axis.log)
+    return search.model_copy(update={"space": space})
+
+
+_KEYS = ", ".join(Search.model_fields)
+
+
+def _distribution(axis: list[Any] | Range) -> Any:
+    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+    if isinstance(axis, list):  # by position, since a value may itself be a list
+        return CategoricalDistribution(range(len(axis)))
+    return (IntDistribution if isinstance(axis.low, int) else FloatDistribution)(axis.low, axis.high, log=axis.log)
+
+
+def _encode(axis: list[Any] | Range, value: Any) -> Any:
+    return axis.index(value) if isinstance(axis, list) else value
+
+
+def _decode(axis: list[Any] | Range, drawn: Any) -> Any:
+    if isinstance(axis, list):
+        return axis[drawn]
+    # Three digits tell points apart, and keep their names and the winning recipe readable.
+    scale = drawn if axis.log else axis.high - axis.low
+    rounded = drawn if isinstance(drawn, int) else round(drawn, 2 - math.floor(math.log10(scale)))
+    return min(max(rounded, axis.low), axis.high)
