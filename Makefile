@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run ui test lint docs install
+.PHONY: run ui test test-cluster soak lint docs install
 
 run: .venv/installed
 	$(BIN)/python experiments/sweep_eta.py $(ARGS)
@@ -10,7 +10,14 @@ ui: .venv/installed
 	$(BIN)/perennial ui
 
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+# These two need Linux, root, sshd, rsync, iproute2, and MinIO on the PATH or in .tools.
+test-cluster: install
+	.ci/offline $(BIN)/python -m pytest -m cluster $(ARGS)
+
+soak: install
+	.ci/offline $(BIN)/python -m pytest -m soak $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

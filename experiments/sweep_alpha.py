@@ -11,6 +11,7 @@ if __name__ == "__main__":
     sweep_script(
         __doc__,
         recipe="cpg/digits",
+        on_gpus="cpg/cifar100-10",
         fixed=["method.threshold=alpha"],
         alpha_x=("method.alpha_x", "10,1e3,1e5"),
         alpha_a=("method.alpha_a", "1,1e3,1e7"),

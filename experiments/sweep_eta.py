@@ -7,4 +7,4 @@ ones be forgotten. Repeat the command to resume, or to add values and seeds.
 from orchestration.cli import sweep_script
 
 if __name__ == "__main__":
-    sweep_script(__doc__, recipe="cpg/digits", eta=("method.eta", "1,0.99,0.98,0.97"))
+    sweep_script(__doc__, recipe="cpg/digits", on_gpus="cpg/cifar100-10", eta=("method.eta", "1,0.99,0.98,0.97"))

@@ -10,6 +10,7 @@ if __name__ == "__main__":
     sweep_script(
         __doc__,
         recipe="evoprompt/digits",
+        on_gpus="evoprompt/cifar100-10",
         lambda_base=("method.lambda_base", "0.1,0.3,0.5"),
         strength=("method.attribution_strength", "0,1"),
     )

@@ -14,8 +14,21 @@ if TYPE_CHECKING:
     from orchestration.commands.status import status
     from orchestration.commands.sweep import sweep
     from orchestration.commands.ui import ui
+    from orchestration.commands.upload import upload
 
-__all__ = ["InputError", "Interrupted", "TrainingFailed", "check", "recipes", "resume", "run", "status", "sweep", "ui"]
+__all__ = [
+    "InputError",
+    "Interrupted",
+    "TrainingFailed",
+    "check",
+    "recipes",
+    "resume",
+    "run",
+    "status",
+    "sweep",
+    "ui",
+    "upload",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -47,6 +47,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     ui.add_argument("--no-browser", dest="browser", action="store_false", help="only print the address")
     _add_storage(ui)
 
+    upload = command("upload", "Copy a folder of images to every host of the cluster.")
+    upload.add_argument("folder", metavar="FOLDER")
+    _add_cluster(upload)
+
     command("recipes", "List the shipped recipes.")
 
     check = command("check", "Read a recipe and its data, print the tasks, and train nothing.")
@@ -63,13 +67,17 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     exit_after(act)
 
 
-def sweep_script(description: str | None, recipe: str, fixed: Sequence[str] = (), **flags: tuple[str, str]) -> NoReturn:
+def sweep_script(
+    description: str | None, recipe: str, on_gpus: str, fixed: Sequence[str] = (), **flags: tuple[str, str]
+) -> NoReturn:
     """The command line of a sweep script. Each of `flags` is a flag's name with its (key, default values).
 
-    `fixed` are overrides that the script needs. The user's come after them.
+    The default recipe is `on_gpus` on a cluster with GPUs, and `recipe` elsewhere. `fixed` are overrides that the
+    script needs; the user's come after them.
     """
     parser = _Parser(description=description)
-    parser.add_argument("recipe", metavar="RECIPE", nargs="?", default=recipe, help=f"{_RECIPE} (default: {recipe})")
+    defaults = f"(default: {recipe}, or {on_gpus} on a cluster with GPUs)"
+    parser.add_argument("recipe", metavar="RECIPE", nargs="?", help=f"{_RECIPE} {defaults}")
     for flag, (key, values) in flags.items():
         option = "--" + flag.replace("_", "-")
         parser.add_argument(option, type=_values, default=values, metavar="A,B", help=f"{key} (default: {values})")
@@ -77,11 +85,18 @@ def sweep_script(description: str | None, recipe: str, fixed: Sequence[str] = ()
 
     def act() -> None:
         arguments = _parse(parser, None)
-        if "=" in arguments["recipe"] and not Path(arguments["recipe"]).is_file():  # only overrides were given
-            arguments |= {"recipe": recipe, "overrides": [arguments["recipe"], *arguments["overrides"]]}
+        chosen, overrides = arguments.pop("recipe"), arguments.pop("overrides")
+        if chosen and "=" in chosen and not Path(chosen).is_file():  # only overrides were given
+            chosen, overrides = None, [chosen, *overrides]
+        if chosen is None:
+            from orchestration.cluster.remote import cluster_has_gpus
+
+            gpus = cluster_has_gpus(arguments["cluster"], arguments["no_ray"])
+            chosen = on_gpus if gpus else recipe
+            reason = "the paper's, since the cluster has GPUs" if gpus else f"the paper's own is {on_gpus}"
+            print(f"Recipe: {chosen} ({reason}).", flush=True)
         grid = {key: arguments.pop(flag) for flag, (key, _) in flags.items()}
-        arguments["overrides"] = [*fixed, *arguments["overrides"]]
-        orchestration.sweep(**arguments, grid=grid)
+        orchestration.sweep(chosen, [*fixed, *overrides], **arguments, grid=grid)
 
     exit_after(act)
 
@@ -125,6 +140,12 @@ def _add_overrides(parser: argparse.ArgumentParser, summary: str = "settings to 
 
 def _add_storage(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--storage", help="the folder or URI of all runs (default: $PERENNIAL_STORAGE, or ./runs)")
+    _add_cluster(parser)
+
+
+def _add_cluster(parser: argparse.ArgumentParser) -> None:
+    summary = "a file given to `ray up`, or `none` (default: $PERENNIAL_CLUSTER, or ./cluster.yaml if it is up)"
+    parser.add_argument("--cluster", metavar="FILE", help=summary)
 
 
 def _add_training_arguments(parser: argparse.ArgumentParser) -> None:

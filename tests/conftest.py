@@ -5,7 +5,7 @@ import pytest
 
 # Set before PyTorch loads, and inherited by the commands that tests start. Tiny models only lose by more threads.
 os.environ["OMP_NUM_THREADS"] = "1"
-for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "RAY_ADDRESS", "PERENNIAL_STORAGE"):
+for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "RAY_ADDRESS", "PERENNIAL_STORAGE", "PERENNIAL_CLUSTER"):
     os.environ.pop(name, None)
 
 

@@ -53,6 +53,10 @@ class Faulty(CPG):
                 raise RuntimeError("a bug in the method")
             if fires(f"nan-{place}"):
                 self.experts.data.fill_(torch.nan)
+            if fires(f"hold-{place}"):  # until the test removes the file that names this process
+                (held := Path(os.environ["FAULTS"], "held")).write_text(str(os.getpid()))
+                while held.exists():
+                    time.sleep(0.05)
             if fires(f"wait-for-stop-{place}"):
                 deadline = time.monotonic() + 120
                 while not any(Path(os.environ["FAULTS"]).parent.glob("runs/*/stop")) and time.monotonic() < deadline:

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestration.admission import Run, check_runs, with_tasks_counted, write_record
-from orchestration.config.layers import Overrides
-from orchestration.config.resolve import load_config
+from orchestration.cluster.file import ClusterChoice, find_cluster
+from orchestration.cluster.remote import Remote
+from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers
+from orchestration.config.resolve import explicit_values, resolve
 from orchestration.config.schema import Config
 from orchestration.errors import TrainingFailed
 from orchestration.launch.job import Job
@@ -21,12 +23,21 @@ def run(
     *,
     name: str | None = None,
     storage: Location = None,
+    cluster: ClusterChoice = None,
     no_ray: bool = False,
 ) -> dict[str, Any]:
     """Train a recipe, or go on with it if `name` was started before. Returns the contents of `results.json`."""
-    config = load_config(recipe, overrides)
-    with open_session(Store(storage), default_name(recipe) if name is None else name, no_ray) as session:
-        return finish_run(session, config)
+    layers = [*recipe_layers(recipe), override_layer(overrides)]
+    method, settings = resolve(layers).method.name, explicit_values(layers)
+    name = default_name(recipe) if name is None else name
+    if found := find_cluster(cluster, no_ray):
+        return Remote(found).carry_out({"command": "run", "settings": settings}, name, storage, [method])
+    return run_in(Store(storage), name, settings, no_ray)
+
+
+def run_in(store: Store, name: str, settings: dict[str, Any], no_ray: bool) -> dict[str, Any]:
+    with open_session(store, name, no_ray) as session:
+        return finish_run(session, resolve([Layer(settings)]))
 
 
 def default_name(recipe: str | os.PathLike[str]) -> str:
@@ -59,5 +70,5 @@ def _show(session: Session, results: dict[str, Any]) -> None:
         for split, found in splits.items()
     ]
     session.terminal.table(["%", *figures.values()], rows)
-    session.terminal.say(f"Results and model: {session.root}")
+    session.terminal.say(f"Results: {session.store.shown(session.name)}/results.json")
     session.say_where_to_look()

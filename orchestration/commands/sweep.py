@@ -6,6 +6,8 @@ from typing import Any
 
 from cl_core.errors import InputError
 from orchestration.admission import existing_record, new_record
+from orchestration.cluster.file import ClusterChoice, find_cluster
+from orchestration.cluster.remote import Remote
 from orchestration.commands.run import default_name
 from orchestration.config.layers import Layer, Overrides, override_layer, plain_key, recipe_layers
 from orchestration.config.resolve import explicit_values, resolve
@@ -29,6 +31,7 @@ def sweep(
     stop_after: Sequence[int | str] = (),
     name: str | None = None,
     storage: Location = None,
+    cluster: ClusterChoice = None,
     no_ray: bool = False,
 ) -> SweepResult:
     """Train each point of a grid, or of a search with Optuna, for each seed (by default, the recipe's).
@@ -56,11 +59,15 @@ def sweep(
     if name is None:
         endings = ["search"] if space else [key.rpartition(".")[2] for key in plan["grid"]][:-1] or ["seeds"]
         name = "-".join([default_name(recipe), *endings])
-    return carry_out(plan, name, storage, no_ray)
+    if found := find_cluster(cluster, no_ray):
+        searched = (plan["search"]["space"] if space else plan["grid"]).get("method.name", [])
+        order = {"command": "sweep", "plan": plan}
+        return SweepResult(**Remote(found).carry_out(order, name, storage, [settings["method.name"], *searched]))
+    return sweep_in(Store(storage), name, plan, no_ray)
 
 
-def carry_out(plan: dict[str, Any], name: str, storage: Location, no_ray: bool) -> SweepResult:
-    with open_session(Store(storage), name, no_ray) as session:
+def sweep_in(store: Store, name: str, plan: dict[str, Any], no_ray: bool) -> SweepResult:
+    with open_session(store, name, no_ray) as session:
         record = existing_record(session.root, "sweep")
         if record:
             before, now = ({**(each["search"] or {}), "points": 0} for each in (record, plan))

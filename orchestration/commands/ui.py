@@ -10,6 +10,9 @@ import webbrowser
 from urllib.parse import urlsplit
 
 from cl_core.errors import InputError
+from orchestration.cluster import MLFLOW_PORT
+from orchestration.cluster.file import ClusterChoice, find_cluster
+from orchestration.cluster.remote import Remote
 from orchestration.storage.store import Location, Store
 from orchestration.terminal import Terminal
 from orchestration.tracking.backend import ENVIRONMENT, default_database, tracking_uri
@@ -17,36 +20,47 @@ from orchestration.tracking.backend import ENVIRONMENT, default_database, tracki
 _HOST = "127.0.0.1"
 
 
-def ui(*, storage: Location = None, port: int | None = None, browser: bool = True) -> None:
-    """Serve until interrupted, on `port` or the first free one from 5000."""
-    store = Store(storage)
-    uri = tracking_uri(store)
+def ui(
+    *, storage: Location = None, cluster: ClusterChoice = None, port: int | None = None, browser: bool = True
+) -> None:
+    """Serve until interrupted, on `port` or the first free one from 5000. A cluster's MLflow is reached through ssh."""
     with Terminal() as terminal:
+        if found := find_cluster(cluster):
+            Remote(found).query("status")  # for its message, if the cluster is away
+            port = _free_port(port)
+            forward = ["-oExitOnForwardFailure=yes", "-N", "-L", f"{_HOST}:{port}:{_HOST}:{MLFLOW_PORT}"]
+            terminal.say(f"Connecting to MLflow on the cluster {found.name} at {found.head}. Ctrl-C ends it.")
+            _serve(subprocess.Popen([*found.ssh(), *forward, "--", found.head]), port, terminal, browser)
+            raise InputError(f"The connection to {found.head} ended.")
+        store = Store(storage)
+        uri = tracking_uri(store)
         if uri.startswith(("http://", "https://")):
             parts = urlsplit(uri)
             _announce(terminal, parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), browser)
             return
         if importlib.util.find_spec("mlflow") is None:
             raise InputError("MLflow is not installed. Install it; `perennial resume NAME` then sends it a run.")
-        if "MLFLOW_TRACKING_URI" not in os.environ and not default_database(store).exists():
+        if not os.environ.get("MLFLOW_TRACKING_URI") and not default_database(store).exists():
             raise InputError(f"{store.root} has no MLflow store yet. Train something, or name another --storage.")
-        port = _free_port(port)
-        log = store.local / ".logs" / "mlflow.db.log"
+        port, log = _free_port(port), store.log("mlflow.db")
         log.parent.mkdir(parents=True, exist_ok=True)
-        settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
         command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
+        terminal.say("Starting MLflow. Ctrl-C ends it.")
         with log.open("a") as file:
-            server = subprocess.Popen(command, env=ENVIRONMENT | os.environ | settings, stdout=file, stderr=file)
-        try:
-            terminal.say("Starting MLflow. Ctrl-C ends it.")
-            while server.poll() is None and not _answers(port):
-                time.sleep(0.2)
-            if server.poll() is None:
-                _announce(terminal, f"http://{_HOST}:{port}/#/experiments", browser)
-            if server.wait():
-                raise InputError(f"MLflow's server ended with an error. See {terminal.path(log)}.")
-        finally:
-            _end(server)
+            environment = ENVIRONMENT | os.environ | {"MLFLOW_BACKEND_STORE_URI": uri}
+            _serve(subprocess.Popen(command, env=environment, stdout=file, stderr=file), port, terminal, browser)
+        raise InputError(f"MLflow's server ended. See {terminal.path(log)}.")
+
+
+def _serve(server: "subprocess.Popen[bytes]", port: int, terminal: Terminal, browser: bool) -> None:
+    try:
+        while server.poll() is None and not _answers(port):
+            time.sleep(0.2)
+        if server.poll() is None:
+            _announce(terminal, f"http://{_HOST}:{port}/#/experiments", browser)
+        server.wait()
+    finally:
+        _end(server)
 
 
 def _announce(terminal: Terminal, address: str, browser: bool) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from cl_core.experiment import Experiment
 from cl_core.settings import NEVER
@@ -15,6 +15,8 @@ class Config(Experiment):
     """`auto` is `cuda` where there is a GPU, else `cpu`."""
     retries: Annotated[NonNegativeInt, NEVER] = 2
     """How often Ray restarts a crashed run or trial from its checkpoint. Bad input and NaN are never retried."""
+    node_wait_seconds: Annotated[NonNegativeFloat, NEVER] = 600.0
+    """On a cluster, how long to wait for hosts to join, and for a lost node to be replaced."""
     keep_covariances: Annotated[NonNegativeInt | Literal["all"], NEVER] = "all"
     """Store the covariances of only the last so many tasks. ViT-B's take 57 MB a task."""
 

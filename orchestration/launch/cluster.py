@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,8 @@ def own_cluster(machine: Node) -> Iterator[None]:
 
 
 @contextmanager
-def existing_cluster(root: Folder) -> Iterator[list[Node]]:
+def existing_cluster(root: Folder | None = None) -> Iterator[None]:
+    """Join it. With a `root`, no other driver in the cluster may work on that folder meanwhile."""
     with _environment(_QUIET):
         import ray
 
@@ -72,14 +73,8 @@ def existing_cluster(root: Folder) -> Iterator[list[Node]]:
                 "Start it, or unset RAY_ADDRESS to run on this machine."
             ) from None
         try:
-            with _sole_driver(root):
-                resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-                yield [
-                    Node(
-                        int(r.get("CPU", 0)), int(r.get("GPU", 0)), r.get("memory", 0) + r.get("object_store_memory", 0)
-                    )
-                    for r in resources
-                ]
+            with _sole_driver(root) if root else nullcontext():
+                yield
         finally:
             if connected_here:
                 ray.shutdown()

@@ -26,6 +26,9 @@ class InProcess:
         layout = plan_layout([this_machine(config.device)], config.device, 1, 1, config.train.batch_size)
         return Layout("cpu", 1, 1, torch.get_num_threads()) if layout.device == "cpu" else layout
 
+    def check(self, jobs: list[Job]) -> None:
+        pass
+
     def start(self) -> None:
         pass
 

@@ -43,6 +43,12 @@ class Layout:
         """What Ray reserves for a worker."""
         return {"GPU": 1} if self.device == "cuda" else {"CPU": self.cores}
 
+    def fits(self, nodes: list[Node]) -> bool:
+        """Whether one trial's workers can be placed."""
+        if self.device == "cuda":
+            return sum(node.gpus for node in nodes) >= self.workers
+        return sum(node.cores * 100 // round(self.cores * 100) for node in nodes) >= self.workers
+
     def __str__(self) -> str:
         each = "1 GPU" if self.device != "cpu" else count(self.cores, "core")
         return f"{count(self.workers, 'worker')} with {each}{' each' if self.workers > 1 else ''}"

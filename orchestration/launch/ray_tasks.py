@@ -11,20 +11,26 @@ from typing import Any
 from orchestration.launch.job import Job
 from orchestration.launch.layout import Layout
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import RunState, record_failure
+from orchestration.storage.record import RunState
+
+Crashes = dict[str, str]
+"""Why jobs crashed after all their retries, by label."""
 
 
-def run_with_train(job: Job, layout: Layout) -> None:
+def run_with_train(job: Job, layout: Layout) -> Crashes:
     """One worker group serves the job's whole sequence of tasks."""
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchTrainer
 
+    from orchestration.launch.rendezvous import QuietTorchConfig
+
     if not job.should_start():
-        return
+        return {}
     with _scratch(job.root) as storage:
         trainer = TorchTrainer(
             _train_as_worker,
             train_loop_config={"job": job, "layout": layout},
+            torch_config=QuietTorchConfig(backend="nccl" if layout.device == "cuda" else "gloo"),
             scaling_config=ScalingConfig(
                 num_workers=layout.workers, use_gpu=layout.device == "cuda", resources_per_worker=layout.resources
             ),
@@ -33,10 +39,11 @@ def run_with_train(job: Job, layout: Layout) -> None:
         try:
             trainer.fit()
         except TrainingFailedError as error:
-            _record_crash(job, error)
+            return {job.label: _last_line(error)}
+    return {}
 
 
-def run_with_tune(jobs: list[Job], layout: Layout) -> None:
+def run_with_tune(jobs: list[Job], layout: Layout) -> Crashes:
     from ray import tune
 
     by_label = {job.label: job for job in jobs}
@@ -45,7 +52,8 @@ def run_with_tune(jobs: list[Job], layout: Layout) -> None:
     def trial(point: dict[str, str]) -> None:
         job = by_label[point["trial"]]
         if sharded:
-            run_with_train(job, layout)
+            if crash := run_with_train(job, layout):
+                raise RuntimeError(crash[job.label])
         else:  # a lone worker needs no process group, and its reused actor has PyTorch imported already
             _train_here(job, layout)
         results = RunState.of(job.folder).results
@@ -53,7 +61,9 @@ def run_with_tune(jobs: list[Job], layout: Layout) -> None:
             tune.report({"validation_final_accuracy": results["validation"]["final_accuracy"]})
 
     # A sharded trial only waits for its workers. If it held a core, waiting trials could starve them for ever.
-    resources = tune.PlacementGroupFactory([{"memory": 2**20} if sharded else layout.resources])
+    # It waits on the head, where no pre-emption can take it.
+    waiting = {"memory": 2**20, "node:__internal_head__": 0.001}
+    resources = tune.PlacementGroupFactory([waiting if sharded else layout.resources])
     with _scratch(jobs[0].root) as storage:
         outcomes = tune.Tuner(
             tune.with_resources(trial, resources),
@@ -67,9 +77,8 @@ def run_with_tune(jobs: list[Job], layout: Layout) -> None:
                 failure_config=tune.FailureConfig(max_failures=0 if sharded else jobs[0].config["retries"]),
             ),
         ).fit()
-        for outcome in map(outcomes.__getitem__, range(len(outcomes))):
-            if outcome.error and outcome.config:
-                _record_crash(by_label[outcome.config["trial"]], outcome.error)
+        ended = [outcomes[index] for index in range(len(outcomes))]
+    return {end.config["trial"]: _last_line(end.error) for end in ended if end.error and end.config}
 
 
 def _train_as_worker(arguments: dict[str, Any]) -> None:
@@ -101,7 +110,5 @@ def _scratch(root: Folder) -> Iterator[dict[str, Any]]:
         (parent / name).delete_tree()
 
 
-def _record_crash(job: Job, error: Exception) -> None:
-    if not job.should_stop():
-        last_line = str(error).strip().splitlines()[-1]
-        record_failure(job.folder, f"{last_line} (the traceback is in the run's log)")
+def _last_line(error: Exception) -> str:
+    return str(error).strip().splitlines()[-1]

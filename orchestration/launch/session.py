@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from orchestration.config.schema import Config
-from orchestration.errors import Interrupted
+from orchestration.errors import Interrupted, TrainingFailed
 from orchestration.launch.in_process import InProcess
 from orchestration.launch.interruption import StopRequest
 from orchestration.launch.job import Job
@@ -39,18 +39,20 @@ class Session:
         cleanup.enter_context(store.lock(name))
         self.terminal = cleanup.enter_context(Terminal())
         self.tracker = Tracker(store, name, self.terminal.warn)
-        self._log = store.local / ".logs" / f"{name}.log"
+        self._log = store.log(name)
         self._attempted: set[Folder] = set()
 
     @cached_property
     def _launcher(self) -> InProcess | OnRay:
         self._log.parent.mkdir(exist_ok=True)
-        return InProcess(self._log) if self.no_ray else OnRay(self.root, self._log, self._cleanup)
+        return InProcess(self._log) if self.no_ray else OnRay(self.root, self._log, self._cleanup, self.terminal.say)
 
     def train(self, stages: list[Stage], write_records: Callable[[], None]) -> None:
         """Run what is unfinished, stage by stage. Records are written once the devices are known to suffice."""
         stages = [replace(stage, jobs=jobs) for stage in stages if (jobs := list(filter(self._is_due, stage.jobs)))]
         layouts = [self._launcher.layout(stage.config, stage.started_among) for stage in stages]
+        if stages and not self._attempted:
+            self._launcher.check([job for stage in stages for job in stage.jobs])
         write_records()
         if not stages:
             return
@@ -101,8 +103,14 @@ class Session:
 
 @contextmanager
 def open_session(store: Store, name: str, no_ray: bool) -> Iterator[Session]:
-    with ExitStack() as cleanup:
-        yield Session(store, name, no_ray, cleanup)
+    try:
+        with ExitStack() as cleanup:
+            yield Session(store, name, no_ray, cleanup)
+    except OSError as error:
+        raise TrainingFailed(
+            f"A file could not be read or written: {error}. Check that {store.root} has room and can be written. "
+            "Checkpoints are intact, and the same command goes on from them."
+        ) from error
 
 
 def _describe(stage: Stage, layout: Layout) -> str:

@@ -35,6 +35,7 @@ def conclude(session: Session, trials: list[Trial], plot: Plot) -> SweepResult:
     for trial, row in zip(trials, rows, strict=True):
         by_values.setdefault(show_values(trial.values), Setting(trial.values, [])).rows.append(row)
     settings, root, terminal = list(by_values.values()), session.root, session.terminal
+    shown = session.store.shown(session.name)
     chosen, keys = choose(settings), list(trials[0].values)
 
     root.write(TABLE, to_parquet(rows))
@@ -49,12 +50,12 @@ def conclude(session: Session, trials: list[Trial], plot: Plot) -> SweepResult:
         root.write(BEST, to_yaml(nest(winner.config.in_effect() | {"data.validation": 0.0})))
         if keys:
             terminal.say(f"Chosen on validation data: {show_values(chosen.values)}")
-        command = session.store.command("run", str(root / BEST), "--name", f"{session.name}-best")
+        command = session.store.command("run", f"{shown}/{BEST}", "--name", f"{session.name}-best")
         terminal.say(f"Train it on all training images: {command}")
     elif not trials[0].config.data.validation:
         terminal.say("Nothing is chosen: data.validation is 0, and test images never choose.")
-    terminal.say(f"Table: {root / TABLE}")
+    terminal.say(f"Table: {shown}/{TABLE}")
     for file in plots:
-        terminal.say(f"Plot: {root / file}")
+        terminal.say(f"Plot: {shown}/{file}")
     session.say_where_to_look()
     return SweepResult(rows, chosen.values if chosen else None)

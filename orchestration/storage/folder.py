@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,10 +29,10 @@ class Folder:
         return Folder(self.location, (*self.parts, name))
 
     def __str__(self) -> str:
-        """For people: relative where that is shorter, and without a URI's credentials."""
+        """For people: relative where that is shorter, and without a URI's options."""
         if local := self.local:
             return str(local.relative_to(Path.cwd()) if local.is_relative_to(Path.cwd()) else local)
-        return "/".join([re.sub(r"(?<=://).*@|\?.*", "", self.location).rstrip("/"), *self.parts])
+        return "/".join([self.location.partition("?")[0].rstrip("/"), *self.parts])
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -97,7 +96,8 @@ class Folder:
             self.filesystem.delete_file((self / name).path)
 
     def delete_tree(self) -> None:
-        with suppress(FileNotFoundError):
+        """For scratch folders: one that cannot be removed is left behind."""
+        with suppress(OSError):
             self.filesystem.delete_dir(self.path)
 
     def delete_partial_files(self) -> None:

@@ -13,6 +13,8 @@ from pathlib import Path
 from cl_core.methods import find_method
 from cl_core.methods.contract import Method
 
+COMMIT_NOTE = "commit.txt"
+"""In the copy of this package that is sent to a cluster."""
 _PACKAGES = ("perennial", "torch", "torchvision", "timm", "numpy", "pillow", "pyarrow", "pot", "ray", "mlflow")
 
 
@@ -27,6 +29,8 @@ def versions() -> dict[str, str]:
 def git_commit() -> str | None:
     """Perennial's own commit, from its checkout or from the git URL that it was installed from."""
     here = Path(__file__)
+    if (note := here.parents[1] / COMMIT_NOTE).exists():
+        return note.read_text() or None
 
     def git(*arguments: str) -> str:
         return subprocess.run(["git", *arguments], cwd=here.parent, capture_output=True, text=True, check=True).stdout

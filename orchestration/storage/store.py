@@ -1,6 +1,8 @@
 """The storage that holds all runs, and the lock that gives one process a run."""
 
 import os
+import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,15 +16,24 @@ DEFAULT_STORAGE = "runs"
 Location = str | os.PathLike[str] | None
 
 
+def refuse_credentials(location: str) -> None:
+    """A URI is repeated in logs, records and MLflow."""
+    if re.match(r"\w+://[^@]*:[^@]*@|\w+://.*[?&](sig|\w*(key|secret|token|password)\w*)=", location, re.IGNORECASE):
+        raise InputError(
+            "The storage's URI holds a credential, which would reach logs. "
+            "Put it in ~/.aws/credentials or the provider's environment variables instead."
+        )
+
+
 class Store:
     def __init__(self, location: Location = None) -> None:
         text = os.fspath(location or os.environ.get("PERENNIAL_STORAGE") or DEFAULT_STORAGE)
+        refuse_credentials(text)
         self.root = Folder(text if "://" in text else str(Path(text).expanduser().resolve()))
         try:
             self.root.names()
         except (OSError, ValueError) as error:
-            reason = str(error).replace(text, "it")  # a URI may hold a password
-            raise InputError(f"The storage cannot be opened as a folder: {reason}") from None
+            raise InputError(f"The storage {text} cannot be opened as a folder: {error}") from None
         self.local = self.root.local or Path(DEFAULT_STORAGE).resolve()
         """For what cannot live in an object store: locks, logs and MLflow's SQLite file."""
 
@@ -32,13 +43,24 @@ class Store:
             raise InputError(f"{name!r} cannot name a run. Use up to 200 characters, with no slash or leading dot.")
         return self.root / name
 
+    def shown(self, name: str) -> str:
+        """Where the user finds a run's tables and plots."""
+        return str(self.folder(name))
+
+    def log(self, name: str) -> Path:
+        return self.local / ".logs" / f"{name}.log"
+
     def command(self, *words: str) -> str:
         """A `perennial` command on this storage, ready to paste into a shell."""
-        import shlex
-
         assumed = os.environ.get("PERENNIAL_STORAGE") or DEFAULT_STORAGE
         same = assumed == self.root.location or Path(assumed).expanduser().resolve() == self.root.local
-        return shlex.join(["perennial", *words, *([] if same else ["--storage", str(self.root)])])
+        return shlex.join(
+            [
+                "perennial",
+                *words,
+                *([] if same else ["--storage", str(self.root) if self.root.local else self.root.location]),
+            ]
+        )
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:

@@ -18,6 +18,7 @@ ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 
@@ -27,7 +28,7 @@ def default_database(store: Store) -> Path:
 
 
 def tracking_uri(store: Store) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite(default_database(store))
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(default_database(store))
 
 
 def import_mlflow() -> Any:
@@ -47,7 +48,7 @@ def connect(store: Store) -> tuple[Any, str]:
     # A server decides where artifacts go. A bare database would put them under the working directory.
     artifacts = (store.local / "mlartifacts").as_uri() if uri.startswith("sqlite:") else None
     with FileLock(store.local / ".locks" / "mlflow.db"):
-        if uri == _sqlite(default_database(store)) and not default_database(store).exists():
+        if uri == sqlite_uri(default_database(store)) and not default_database(store).exists():
             create_database(default_database(store))
         client = mlflow.MlflowClient(uri)
         experiment = client.get_experiment_by_name(name)
@@ -64,9 +65,9 @@ def create_database(path: Path) -> None:
     """Build it aside, since a kill during MLflow's migrations leaves a database that never opens again."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mlflow-") as folder:
         draft = Path(folder, path.name)
-        import_mlflow().MlflowClient(_sqlite(draft)).search_experiments(max_results=1)
+        import_mlflow().MlflowClient(sqlite_uri(draft)).search_experiments(max_results=1)
         draft.replace(path)
 
 
-def _sqlite(path: Path) -> str:
+def sqlite_uri(path: Path) -> str:
     return f"sqlite:///{quote(str(path))}"

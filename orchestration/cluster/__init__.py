@@ -1,0 +1,16 @@
+"""Clusters that `ray up` starts.
+
+On the user's machine: `hosts` (for `ray up`), `file`, `bundle` and `remote`. On the nodes: `start`, `head` and `job`.
+"""
+
+from pathlib import Path
+
+MLFLOW_PORT = 5050
+DASHBOARD_PORT = 8265
+NODE_COMMAND = "perennial/node"
+"""Relative to a node's home. `clusters/install.sh` writes it."""
+UPLOADS = "perennial/data"
+
+
+def node_folder() -> Path:
+    return Path.home() / "perennial"

@@ -1,0 +1,49 @@
+"""Packs the user's code as it is now, with a request, for a job on the cluster."""
+
+import importlib.util
+import io
+import json
+import sysconfig
+import tarfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import cl_core
+import orchestration
+from orchestration.storage.provenance import COMMIT_NOTE, git_commit
+
+REQUEST = "request.json"
+_LARGEST_FILE = 2**20
+"""Larger files that are not Python are data, and stay behind."""
+
+
+def make_bundle(request: dict[str, Any], methods: Iterable[str]) -> bytes:
+    sources = {Path(package.__path__[0]) for package in (cl_core, orchestration)}
+    sources |= {path for method in methods if ":" in method for path in _users_code(method)}
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz", dereference=True) as tar:
+        for source in sorted(sources):
+            tar.add(source, source.name, filter=_without_data)
+        for name, text in ((REQUEST, json.dumps(request)), (f"orchestration/{COMMIT_NOTE}", git_commit() or "")):
+            entry = tarfile.TarInfo(name)
+            entry.size = len(text.encode())
+            tar.addfile(entry, io.BytesIO(text.encode()))
+    return archive.getvalue()
+
+
+def _users_code(method: str) -> list[Path]:
+    """The method's top-level package, or its module with the modules beside it, which it may import."""
+    spec = importlib.util.find_spec(method.partition(":")[0].partition(".")[0])
+    if spec and spec.submodule_search_locations:
+        return [Path(location) for location in spec.submodule_search_locations]
+    if not (spec and spec.origin):
+        return []
+    module = Path(spec.origin)
+    return [module] if module.is_relative_to(sysconfig.get_path("purelib")) else list(module.parent.glob("*.py"))
+
+
+def _without_data(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    name = Path(entry.name).name
+    left_out = name.startswith(".") or name == "__pycache__" or (entry.size > _LARGEST_FILE and name[-3:] != ".py")
+    return None if left_out else entry

@@ -1,0 +1,90 @@
+"""Decides whether a command is meant for a cluster, and says how to reach its hosts."""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cl_core.errors import InputError
+from orchestration.config.yaml_text import read_yaml
+from orchestration.launch.cluster import uses_existing_cluster
+
+ClusterChoice = str | os.PathLike[str] | None
+"""A cluster file, `none`, or None to look for a `cluster.yaml` that is up."""
+DEFAULT_FILE = Path("cluster.yaml")
+
+
+@dataclass(frozen=True)
+class ClusterFile:
+    path: Path
+    name: str
+    head: str
+    workers: list[str] | None
+    """None where a cloud provides them."""
+    auth: dict[str, Any]
+
+    def ssh(self) -> list[str]:
+        """Up to the host's name. It logs in as `ray up` does."""
+        options = {
+            "BatchMode": "yes",
+            "ConnectTimeout": 15,
+            "ServerAliveInterval": 10,
+            "StrictHostKeyChecking": "accept-new",
+            "LogLevel": "ERROR",
+            "User": self.auth.get("ssh_user"),
+            "ProxyCommand": self.auth.get("ssh_proxy_command"),
+        }
+        key = ["-i", str(Path(self.auth["ssh_private_key"]).expanduser())] if "ssh_private_key" in self.auth else []
+        return ["ssh", *key, *(f"-o{name}={value}" for name, value in options.items() if value)]
+
+
+def find_cluster(choice: ClusterChoice = None, no_ray: bool | None = False) -> ClusterFile | None:
+    if no_ray and choice not in (None, "none"):
+        raise InputError("--no-ray runs in this process, so it cannot use --cluster. Remove one of them.")
+    if choice is None and (no_ray or uses_existing_cluster()):
+        return None
+    choice = choice or os.environ.get("PERENNIAL_CLUSTER")
+    if choice == "none" or not (choice or DEFAULT_FILE.is_file()):
+        return None
+    path = Path(choice or DEFAULT_FILE)
+    document = read_yaml(path)
+    provider, name, auth = document.get("provider"), document.get("cluster_name"), document.get("auth") or {}
+    if not (isinstance(provider, dict) and isinstance(name, str)):
+        if choice:
+            raise InputError(f"{path} is not a file for `ray up`: it needs cluster_name and provider.")
+        return None
+    if "head_ip" not in provider:
+        return _in_a_cloud(path, name)
+    if not (choice or _is_meant(name, provider["head_ip"])):
+        return None
+    head = provider.get("external_head_ip") or provider["head_ip"]
+    return ClusterFile(path, name, head, list(provider.get("worker_ips") or []), auth)
+
+
+def _is_meant(name: str, head: str) -> bool:
+    """`ray up` and `ray down` note the head's state in the temporary folder, which a reboot may empty.
+
+    Without that note, a file that names another machine still counts, so that nothing runs here by surprise.
+    """
+    ray_folder = Path(os.environ.get("RAY_TMPDIR") or _temporary_folder(), "ray")
+    try:
+        return json.loads((ray_folder / f"cluster-{name}.state").read_text())[head]["state"] == "running"
+    except (OSError, ValueError, KeyError):
+        return head not in ("127.0.0.1", "localhost")
+
+
+def _temporary_folder() -> str:
+    return os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"  # as Ray chooses it
+
+
+def _in_a_cloud(path: Path, name: str) -> ClusterFile:
+    import yaml
+    from ray.autoscaler import sdk
+
+    try:
+        auth = sdk.bootstrap_config(yaml.safe_load(path.read_bytes()))["auth"]  # it knows the key that Ray made
+        return ClusterFile(path, name, sdk.get_head_node_ip(str(path)), None, auth)
+    except Exception as error:  # each cloud's client has errors of its own
+        raise InputError(f"The head of {path} was not found ({error}). Start it with: ray up {path}") from None

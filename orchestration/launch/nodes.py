@@ -1,0 +1,51 @@
+"""The nodes of a cluster that is already running: those that it has, and those that it can get."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from orchestration.launch.layout import Node
+
+
+def alive_nodes() -> list[Node]:
+    import ray
+
+    return [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+
+def lost_node_count() -> int:
+    import ray
+
+    return sum(not node["Alive"] for node in ray.nodes())
+
+
+def listed_host_count() -> int:
+    """How many hosts `ray up` was given. 1 for any other cluster."""
+    config = _launcher_config()
+    return 1 + config["max_workers"] if config.get("provider", {}).get("type") == "local" else 1
+
+
+def promised_nodes() -> list[Node]:
+    """The workers that a cloud's autoscaler may start."""
+    config = _launcher_config()
+    if config.get("provider", {}).get("type", "local") == "local":
+        return []
+    kinds = [kind for name, kind in config["available_node_types"].items() if name != config["head_node_type"]]
+    nodes = [_node({"memory": 2**40} | kind.get("resources", {})) for kind in kinds for _ in range(kind["max_workers"])]
+    return sorted(nodes, key=lambda node: -node.gpus)[: config["max_workers"]]
+
+
+def _node(resources: dict[str, float]) -> Node:
+    memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
+    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
+
+
+def _launcher_config() -> dict[str, Any]:
+    """`ray up` leaves it on the head, and it stays there after `ray down`. So only our own node command trusts it."""
+    if "PERENNIAL_NODE" not in os.environ:
+        return {}
+    try:
+        return json.loads((Path.home() / "ray_bootstrap_config.yaml").read_text())
+    except (OSError, ValueError):
+        return {}

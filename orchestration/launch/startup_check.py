@@ -1,0 +1,75 @@
+"""Before training on several hosts: can each of them reach the storage, the data and the backbone?"""
+
+import uuid
+from typing import Any
+
+from cl_core.errors import InputError
+from orchestration.launch.job import Job
+from orchestration.storage.folder import Folder
+
+_FIXES = {
+    "storage": "Every node must read and write the same storage: a folder that all mount, or s3://bucket/prefix "
+    "with credentials on each node. For `ray up`, it is set in the cluster file's setup_commands.",
+    "data": "Copy a folder to all nodes with `perennial upload FOLDER`, or name one that all of them mount.",
+    "backbone": "Let the node download it, or copy it to all nodes with `perennial upload FOLDER`.",
+}
+
+
+def check_other_nodes(jobs: list[Job], storage: Folder) -> None:
+    """This also makes each node download what it lacks, once, before workers would wait for it."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    here = ray.get_runtime_context().get_node_id()
+    others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
+    if not others:
+        return
+    inputs = {repr((job.config["data"], job.config["backbone"])): job.config for job in jobs}
+    expected = [
+        (config, {what: _fingerprint(what, config) for what in ("data", "backbone")}) for config in inputs.values()
+    ]
+    probes = storage / ".probes" / uuid.uuid4().hex
+    probes.write("driver", b"")
+    probe = ray.remote(num_cpus=0, max_retries=0)(_problem_here)
+    try:
+        pinned = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in others]
+        answers = [probe.options(scheduling_strategy=where).remote(probes, expected) for where in pinned]
+        for node, answer in zip(others, answers, strict=True):
+            try:
+                problem = ray.get(answer)
+            except ray.exceptions.RayTaskError as error:
+                problem = f"cannot run Perennial: {error.cause!r}. Run `ray up` again, to install it there."
+            except ray.exceptions.RayError:  # the node has gone, and is no longer ours to check
+                continue
+            if problem:
+                raise InputError(f"The node {node['NodeManagerAddress']} {problem}")
+    finally:
+        probes.delete_tree()
+
+
+def _problem_here(probes: Folder, expected: list[tuple[dict[str, Any], dict[str, str]]]) -> str | None:
+    storage = Folder(probes.location)
+    try:
+        if not probes.has("driver"):
+            return f"does not see what the head writes to {storage.local or storage}. {_FIXES['storage']}"
+        probes.write(uuid.uuid4().hex, b"")
+    except OSError as error:
+        return f"cannot use the storage {storage.local or storage} ({error}). {_FIXES['storage']}"
+    for config, fingerprints in expected:
+        for what, fingerprint in fingerprints.items():
+            try:
+                if _fingerprint(what, config) != fingerprint:
+                    return f"has another copy of the {what} than the head. {_FIXES[what]}"
+            except InputError as error:
+                return f"cannot read the {what}: {error} {_FIXES[what]}"
+    return None
+
+
+def _fingerprint(what: str, config: dict[str, Any]) -> str:
+    from cl_core.data.scenario import DataSettings
+    from cl_core.data.sources import open_source
+    from cl_core.models.loading import BackboneSettings, backbone_fingerprint
+
+    if what == "data":
+        return open_source(DataSettings(**config["data"])).fingerprint
+    return backbone_fingerprint(BackboneSettings(**config["backbone"]))
