@@ -57,22 +57,30 @@ def _by_cell(table: ImageTable, settings: DataSettings, chosen: np.ndarray) -> R
 def _hold_out(
     table: ImageTable, settings: DataSettings, cells: Rows, share: float, seed: int, purpose: str
 ) -> tuple[Rows, Rows]:
-    """(kept, held out), with an image of each cell on each side where it has two.
-
-    Only the first of a set of duplicates is drawn for. The others follow it, even those in another cell.
-    """
+    """(kept, held out), with an image of each cell on each side where it has two. Duplicates are never parted."""
     twins = np.arange(len(table.labels)) if table.twins is None else table.twins
     is_held: dict[int, bool] = {}
     kept, held_out = {}, {}
     for (label, domain), rows in cells.items():
         images = twins[rows].tolist()
-        decided = [is_held[image] for image in set(images) if image in is_held]
-        new = [image for image in dict.fromkeys(images) if image not in is_held]
-        distinct = len(decided) + len(new)
-        count = min(max(1, round(share * distinct)), distinct - 1) - sum(decided)
         within = () if domain is None else (domain_column(table, settings).names[domain],)
-        draw = random_for(seed, purpose, table.class_names[label], *within).permutation(len(new))
-        is_held.update(zip(new, (draw < count).tolist(), strict=True))
+        is_held |= _draw(images, share, is_held, random_for(seed, purpose, table.class_names[label], *within))
         held = np.array([is_held[image] for image in images], bool)
         kept[label, domain], held_out[label, domain] = rows[~held], rows[held]
     return kept, held_out
+
+
+def _draw(images: list[int], share: float, decided: dict[int, bool], chooser: np.random.Generator) -> dict[int, bool]:
+    """Whether each image is held out. One that another cell has too keeps the side that was decided there."""
+
+    def count_of(total: int) -> int:
+        return min(max(1, round(share * total)), total - 1)
+
+    plain = list(zip(images, (chooser.permutation(len(images)) < count_of(len(images))).tolist(), strict=True))
+    sides = dict(plain)
+    if all(held == decided.get(image, sides[image]) for image, held in plain):
+        return sides
+    # That would part duplicates, so draw again among the distinct images that are still free.
+    free = [image for image in sides if image not in decided]
+    count = count_of(len(sides)) - sum(decided.get(image, False) for image in sides)
+    return dict(zip(free, (chooser.permutation(len(free)) < count).tolist(), strict=True))

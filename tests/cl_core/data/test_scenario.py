@@ -144,3 +144,13 @@ def test_pacs_is_read_as_it_lies():
     scenario = scenario_of(shared("pacs-sample"), scenario="domains", tasks="auto")
     assert [task.name for task in scenario.tasks] == ["art_painting", "cartoon", "photo", "sketch"]
     assert (sizes(scenario, "train"), sizes(scenario, "test")) == ([280] * 4, [140] * 4)
+
+
+def test_duplicates_that_a_cut_does_not_part_leave_it_as_it_was():
+    write_images("data", ["a", "b"], 10)
+    before = scenario_of("data")
+    first, *_, last = places(before, before.tasks[0].rows["train"])
+    shutil.copy(first, last)
+    after = scenario_of("data")
+    assert len(find_duplicates(after)) == 1
+    assert after.tasks[0].rows["test"].tolist() == before.tasks[0].rows["test"].tolist()
