@@ -8,7 +8,12 @@ from orchestration.errors import Interrupted, TrainingFailed
 
 if TYPE_CHECKING:
     from orchestration.commands.check import check
+    from orchestration.commands.export import export
+    from orchestration.commands.learn import learn
+    from orchestration.commands.predict import predict
     from orchestration.commands.recipes import recipes
+    from orchestration.commands.report import report
+    from orchestration.commands.reproduce import reproduce
     from orchestration.commands.resume import resume
     from orchestration.commands.run import run
     from orchestration.commands.status import status
@@ -21,7 +26,12 @@ __all__ = [
     "Interrupted",
     "TrainingFailed",
     "check",
+    "export",
+    "learn",
+    "predict",
     "recipes",
+    "report",
+    "reproduce",
     "resume",
     "run",
     "status",

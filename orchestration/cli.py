@@ -47,6 +47,31 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     ui.add_argument("--no-browser", dest="browser", action="store_false", help="only print the address")
     _add_storage(ui)
 
+    report = command("report", "Write tables and figures for runs and sweeps.")
+    report.add_argument("names", metavar="NAME", nargs="+")
+    report.add_argument("--out", metavar="DIR", help="default: reports/NAME")
+    _add_storage(report)
+
+    export = command("export", "Copy a finished run's model into a folder.")
+    export.add_argument("name", metavar="NAME", help="a run, a sweep (its chosen trial), or SWEEP/TRIAL")
+    export.add_argument("folder", metavar="DIR")
+    _add_storage(export)
+
+    predict = command("predict", "Label images with an exported model.")
+    predict.add_argument("model", metavar="DIR")
+    predict.add_argument("images", metavar="IMAGES", nargs="+", help="files or folders")
+    predict.add_argument("--top-k", type=int, default=1, metavar="K", help="classes per image (default: 1)")
+    predict.add_argument("--csv", metavar="FILE", help="write the labels there instead of printing them")
+    predict.add_argument(
+        "--set", dest="overrides", action="append", default=[], metavar="KEY=VALUE", help="such as device=cpu"
+    )
+
+    learn = command("learn", "Teach an exported model new classes, from their images alone.")
+    learn.add_argument("model", metavar="DIR")
+    learn.add_argument("data", metavar="NEW_DATA", help="anything that data.source takes")
+    learn.add_argument("--out", metavar="DIR2", required=True, help="a new folder; DIR stays as it is")
+    _add_overrides(learn)
+
     upload = command("upload", "Copy a folder of images to every host of the cluster.")
     upload.add_argument("folder", metavar="FOLDER")
     _add_cluster(upload)
@@ -99,6 +124,18 @@ def sweep_script(
         orchestration.sweep(chosen, [*fixed, *overrides], **arguments, grid=grid)
 
     exit_after(act)
+
+
+def reproduce_script(description: str | None) -> NoReturn:
+    parser = _Parser(description=description)
+    parser.add_argument("item", metavar="TABLE", nargs="?", help="such as cpg-table1")
+    parser.add_argument("--rows", type=_values, default=[], metavar="A,B", help="only these rows")
+    parser.add_argument("--benchmarks", type=_values, default=[], metavar="A,B", help="only these benchmarks")
+    parser.add_argument("--seeds", type=_values, metavar="A,B", help="default: the recipe's seed and the next two")
+    parser.add_argument("--laptop", action="store_true", help="on the laptop benchmark, with no published figures")
+    parser.add_argument("--dry-run", action="store_true", help="list the runs and estimate their cost")
+    _add_training_arguments(parser)
+    exit_after(lambda: orchestration.reproduce(**_parse(parser, None)))
 
 
 def exit_after(act: Callable[[], object]) -> NoReturn:

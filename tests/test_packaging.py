@@ -1,5 +1,6 @@
 """Each way of installing gives a `perennial` that works outside the checkout."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -8,12 +9,23 @@ from pathlib import Path
 
 import pytest
 
+from cl_core.methods import METHODS
+from tests.cl_core.methods.cases import NEEDS
 from tests.commands import finish, start, tiny_words
+from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
 from tests.shared_data import ROOT
 
 pytestmark = pytest.mark.slow
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+EVERY_METHOD = """
+import json, sys, orchestration
+sys.modules.update(ray=None, mlflow=None)
+print("imported from", orchestration.__file__)
+for method, changes in json.loads(sys.argv[1]).items():
+    orchestration.run(f"{method}/digits", changes, name=method, no_ray=True)
+    orchestration.predict(orchestration.export(method, method), "photos/test", csv=f"{method}.csv")
+"""
 
 
 def call(*words, **arguments):
@@ -42,6 +54,19 @@ def test_an_installed_perennial_has_every_file_and_runs(way, tmp_path, runs):
     assert {file for file in expected if not (site / file).exists()} == set()
     installed = {"program": [site / "bin/perennial"], "env": {"PYTHONPATH": str(site)}}
     assert "digits" in finish(start("recipes", **installed))
+    if way == "wheel":
+        write_digits("photos", NAMES[:4])
+        changes = {
+            method: ON_FOLDERS | NEEDS.get(method, {}) | {"data.source": "photos", "data.tasks": 2}
+            for method in METHODS
+        }
+        output = finish(start(json.dumps(changes), program=[sys.executable, "-c", EVERY_METHOD], env=installed["env"]))
+        assert f"imported from {site}" in output
+        for method in METHODS:
+            with Path(f"{method}.csv").open(newline="") as file:
+                right = [row["label"].lstrip("'") == Path(row["path"]).parent.name for row in csv.DictReader(file)]
+            final = json.loads(Path("runs", method, "results.json").read_text())["final_accuracy"]
+            assert 100 * sum(right) / len(right) == pytest.approx(final)
     if way == "git":
         finish(start("run", "cpg/digits", *tiny_words(), "--no-ray", **installed))
         record = json.loads(Path("runs/cpg-digits/record.json").read_text())

@@ -114,6 +114,10 @@ class Method(nn.Module):
         """Describe the state after `end_task`, without changing it."""
         return Report()
 
+    def prompting(self, batch: Batch) -> dict[str, Tensor]:
+        """For reports, where the method has them: `prompts` and the `coefficients` that mix them, (n, blocks, ...)."""
+        return {}
+
     def weights(self) -> dict[str, Tensor]:
         """What has trained: everything but the frozen part of the backbone."""
         trained = {f"backbone.{name}" for name, value in self.backbone.named_parameters() if value.requires_grad}

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from cl_core.data.batches import Batch
-from cl_core.data.scenario import Task
+from cl_core.data.batches import Batch, BatchReader
+from cl_core.data.scenario import Scenario, Task
+from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
 from cl_core.experiment import Experiment
 from cl_core.methods import find_method
@@ -18,14 +19,20 @@ from cl_core.training.state import Snapshot, under
 
 class ContinualModel:
     def __init__(self, experiment: Experiment, task_count: int, device: torch.device) -> None:
-        self.seed, self.device = experiment.seed, device
+        self.seed, self.device, self.task_count = experiment.seed, device, task_count
         self.dtype = torch.float64 if experiment.train.precision == "float64" else torch.float32
         self.backbone = load_backbone(experiment.backbone)
         self.backbone.bf16 = uses_bf16(experiment.train.precision, device)
         with seeded(self.seed, "method"):
             self.method = find_method(experiment.method.name)(experiment.method, self.backbone, task_count)
         self.method.to(device, self.dtype)
+        self.transform = Transform(experiment.images, self.backbone.image_size)
+        self.mean_and_std = experiment.images.mean_and_std(self.backbone.mean, self.backbone.std)
         self.classifier = GaussianClassifier(experiment.gaussian) if experiment.classifier == "gaussian" else None
+
+    def reader(self, scenario: Scenario, processes: int = 0) -> BatchReader:
+        """Reads the scenario's images as this model takes them."""
+        return BatchReader(scenario, self.transform, self.mean_and_std, self.device, self.dtype, processes)
 
     def add_task(self, task: Task) -> None:
         with seeded(self.seed, "task", task.index):

@@ -11,13 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cl_core.data.batches import Batch, BatchReader
 from cl_core.data.scenario import Scenario, Task
-from cl_core.data.transforms import Transform
 from cl_core.errors import Diverged
 from cl_core.experiment import Experiment
 from cl_core.models.continual import ContinualModel
 from cl_core.training.collectives import Collectives
+from cl_core.training.evaluation import Evaluation
 from cl_core.training.gradients import BatchGradient, images_that_fit
 from cl_core.training.optimizer import TaskOptimizer
 from cl_core.training.sharding import ShardedImages
@@ -63,27 +62,23 @@ class Learner:
         device: torch.device = CPU,
         collectives: Collectives = ALONE,
         spare_cores: int = 0,
+        planned_tasks: int | None = None,
     ) -> None:
+        """`planned_tasks` is the length that the sequence first had, where tasks have been added since."""
         self.experiment, self.scenario, self.collectives = experiment, scenario, collectives
-        self.model = ContinualModel(experiment, len(scenario.tasks), device)
+        self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device)
         self.progress = Progress()
         self._optimizer: TaskOptimizer | None = None
         self._clock = time.monotonic()
 
         backbone, train = self.model.backbone, experiment.train
-        reader = BatchReader(
-            scenario,
-            Transform(experiment.images, backbone.image_size),
-            experiment.images.mean_and_std(backbone.mean, backbone.std),
-            device,
-            self.model.dtype,
-            spare_cores if train.loader_processes == "auto" else train.loader_processes,
-        )
-        self._images = ShardedImages(reader, collectives)
+        processes = spare_cores if train.loader_processes == "auto" else train.loader_processes
+        self._images = ShardedImages(self.model.reader(scenario, processes), collectives)
         fitting = train.micro_batch_size
         fitting = images_that_fit(backbone, device, collectives.size) if fitting == "auto" else fitting
         self._gradient = BatchGradient(self.model.method, collectives, fitting)
         self._evaluation_batch = min(fitting, max(train.batch_size, 64))
+        self._evaluation = Evaluation(self.model, scenario, self._images, self._evaluation_batch)
 
     def snapshot(self) -> Snapshot:
         optimizer = self._optimizer.state_dict() if self._optimizer else {}
@@ -132,7 +127,7 @@ class Learner:
             method.eval().end_task(task, work)
             self.model.fit_classifier(task, work)
         self._require_finite_weights()
-        self._evaluate(task)
+        self._evaluation.after(task, progress)
         progress.task, progress.step, self._optimizer = task.index + 1, 0, None
         self._checkpoint(listener)
         if self.collectives.rank == 0:
@@ -150,6 +145,8 @@ class Learner:
                 progress.step += 1
                 for name, value in losses.items():
                     progress.losses.setdefault(name, []).append(value)
+                if settings.evaluate_steps and (progress.step - 1) % settings.evaluate_steps == 0:
+                    self._evaluation.within(task, progress)
                 verdict = self._ask(listener)
                 if verdict is not Next.CONTINUE:
                     self._require_finite_weights()
@@ -158,24 +155,6 @@ class Learner:
                     return False
             skip = 0
         return True
-
-    def _evaluate(self, newest: Task) -> None:
-        def count_correct(batch: Batch) -> dict[str, Tensor]:
-            scores = self.model.scores(batch)
-            hits = scores.argmax(1) == batch.labels.to(scores.device)
-            return {"correct": hits.sum(), "finite_check": scores.amax(1).sum()}
-
-        for split in newest.rows.keys() - {"train"}:
-            self.progress.sizes.setdefault(split, []).append(len(newest.rows[split]))
-        for split in sorted(self.progress.sizes):
-            by_task = [task.rows[split] for task in self.scenario.tasks[: newest.index + 1]]
-            # Held-out domains are every task's test images, and are read once.
-            distinct = {rows.tobytes(): rows for rows in by_task}
-            correct = {
-                key: int(self._images.sum_over(rows, count_correct, self._evaluation_batch)["correct"])
-                for key, rows in distinct.items()
-            }
-            self.progress.correct.setdefault(split, []).append([correct[rows.tobytes()] for rows in by_task])
 
     def _ask(self, listener: Listener) -> Next:
         return self.collectives.compute_once(lambda: listener.advanced(self.progress))

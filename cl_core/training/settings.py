@@ -31,6 +31,8 @@ class TrainSettings(Settings):
     """Processes that decode images for each worker. `auto` is none on a CPU, and the spare cores beside a GPU."""
     checkpoint_seconds: Annotated[NonNegativeFloat, NEVER] = 60.0
     """The time between checkpoints within a task. Every task also ends with one."""
+    evaluate_steps: Annotated[PositiveInt | None, NEVER] = None
+    """Also test within tasks, every so many steps, with the method's own classifier. It shows the stability gap."""
 
     def steps_per_epoch(self, images: int) -> int:
         return math.ceil(images / self.batch_size)

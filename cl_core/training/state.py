@@ -18,6 +18,12 @@ class Progress:
     correct: dict[str, list[list[int]]] = field(default_factory=dict)
     sizes: dict[str, list[int]] = field(default_factory=dict)
     """By split, as `Scores` takes them."""
+    in_own_task: list[list[int]] = field(default_factory=list)
+    """Like `correct` on the test split, but counting every image that got a class of its own task."""
+    task_probabilities: list[float] = field(default_factory=list)
+    """The mean probability that test images give to each task's classes, after the newest task."""
+    within_tasks: list[tuple[int, float | None, float]] = field(default_factory=list)
+    """With `train.evaluate_steps`: (steps taken, test accuracy on earlier tasks, on all tasks so far)."""
     seconds: list[float] = field(default_factory=list)
     """Time spent on each task."""
 

@@ -6,6 +6,7 @@ On the user's machine: `hosts` (for `ray up`), `file`, `bundle` and `remote`. On
 from pathlib import Path
 
 MLFLOW_PORT = 5050
+MLFLOW_ADDRESS = f"http://127.0.0.1:{MLFLOW_PORT}"
 DASHBOARD_PORT = 8265
 NODE_COMMAND = "perennial/node"
 """Relative to a node's home. `clusters/install.sh` writes it."""

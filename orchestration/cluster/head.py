@@ -3,15 +3,18 @@
 import hashlib
 import io
 import json
+import os
 import select
 import shutil
 import sys
 import tarfile
+import tempfile
 import time
+from contextlib import redirect_stdout
 from typing import Any
 
 from cl_core.errors import InputError
-from orchestration.cluster import DASHBOARD_PORT, node_folder
+from orchestration.cluster import DASHBOARD_PORT, MLFLOW_ADDRESS, node_folder
 
 FIRST_LINE = "-- perennial --"
 """A job prints this before its own output, which parts it from Ray's."""
@@ -69,9 +72,41 @@ def follow(job: str, shown: str, mode: str) -> None:
 
 
 def fetch(job: str) -> None:
+    back = node_folder() / "jobs" / job / "back"
+    _send({str(file.relative_to(back)): file.read_bytes() for file in back.rglob("*") if file.is_file()})
+
+
+def model() -> None:
+    from orchestration.cluster.job import store_for
+    from orchestration.commands.export import model_folder
+
+    request = json.load(sys.stdin)
+    folder = model_folder(store_for(request), request["name"])
+    _send({name: folder.read(name) for name in folder.names()})
+
+
+def report() -> None:
+    from orchestration.cluster.job import store_for
+    from orchestration.commands.report import report_in
+    from orchestration.reporting.page import report_files
+    from orchestration.storage.folder import Folder
+    from orchestration.terminal import Terminal
+
+    request = json.load(sys.stdin)
+    os.environ.setdefault("MLFLOW_TRACKING_URI", MLFLOW_ADDRESS)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Folder(scratch) / "+".join(request["name"])[:100]
+        with redirect_stdout(sys.stderr), Terminal() as terminal:  # standard output carries the files
+            report_in(store_for(request), request["name"], out, terminal)
+        _send({name: out.read(name) for name in report_files(out)})
+
+
+def _send(files: dict[str, bytes]) -> None:
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as tar:
-        for file in (node_folder() / "jobs" / job / "back").glob("*"):
-            tar.add(file, file.name)
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            tar.addfile(entry, io.BytesIO(content))
 
 
 def has_gpus(_: dict[str, Any]) -> bool:
@@ -108,7 +143,7 @@ def _client() -> Any:
 
 def main(verb: str, *arguments: str) -> None:
     questions = {"has_gpus": has_gpus, "status": status, "methods": methods}
-    actions: dict[str, Any] = {"submit": submit, "follow": follow, "fetch": fetch}
+    actions: dict[str, Any] = {"submit": submit, "follow": follow, "fetch": fetch, "model": model, "report": report}
     try:
         if verb in questions:
             print(json.dumps(questions[verb](json.load(sys.stdin))))

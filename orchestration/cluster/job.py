@@ -13,6 +13,7 @@ from orchestration.cluster import UPLOADS, node_folder
 from orchestration.cluster.head import FIRST_LINE
 from orchestration.cluster.remote import OUTCOME, RESULTS
 from orchestration.errors import TrainingFailed
+from orchestration.storage.record import read_record
 from orchestration.storage.store import Store
 
 _BROUGHT_BACK = (".png", ".parquet", ".yaml", "results.json")
@@ -62,6 +63,7 @@ def main(job: str) -> None:
 
 
 def _carry_out(request: dict[str, Any], store: Store) -> Any:
+    from orchestration.commands.reproduce import reproduce_in
     from orchestration.commands.resume import resume_in
     from orchestration.commands.run import run_in
     from orchestration.commands.sweep import sweep_in
@@ -71,6 +73,9 @@ def _carry_out(request: dict[str, Any], store: Store) -> Any:
         return resume_in(store, name, _with_paths_here(request["overrides"], home), no_ray=False)
     if request["command"] == "run":
         return run_in(store, name, _with_paths_here(request["settings"], home), no_ray=False)
+    if request["command"] == "reproduce":
+        cells = [cell | {"settings": _with_paths_here(cell["settings"], home)} for cell in request["plan"]["cells"]]
+        return reproduce_in(store, name, request["plan"] | {"cells": cells}, no_ray=False)
     plan = request["plan"] | {"settings": _with_paths_here(request["plan"]["settings"], home)}
     return sweep_in(store, name, plan, no_ray=False)
 
@@ -104,9 +109,13 @@ def _copy_results(store: Store, name: str, back: Path) -> None:
         for file in folder.names():
             if file.endswith(_BROUGHT_BACK):
                 (back / file).write_bytes(folder.read(file))
+        if item := (read_record(folder) or {}).get("plan", {}).get("item"):  # a paper's table has a report
+            (back / item).mkdir()
+            for file in (folder / item).names():
+                (back / item / file).write_bytes((folder / item).read(file))
         if store.log(name).exists():
             (back / "ray.log").write_bytes(store.log(name).read_bytes()[-(2**22) :])
-    except OSError as error:  # the outcome matters more, and already says what is wrong with the storage
+    except (OSError, InputError) as error:  # the outcome matters more, and already says what is wrong with the storage
         print(f"warning: the results could not be copied ({error}).")
 
 

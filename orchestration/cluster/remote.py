@@ -53,6 +53,10 @@ class Remote:
     def query(self, question: str, name: str | None = None, storage: Location = None) -> Any:
         return json.loads(self.ask(question, send=json.dumps(self._request(name, storage)).encode()))
 
+    def files(self, what: str, name: str | list[str], storage: Location) -> dict[str, bytes]:
+        """A `model` or a `report`, by file name."""
+        return _unpacked(self.ask(what, send=json.dumps(self._request(name, storage)).encode()))
+
     def carry_out(self, order: dict[str, Any], name: str, storage: Location, methods: Iterable[str]) -> Any:
         """Submit the order as a Ray job, or attach to the one that is running, and return its result."""
         from orchestration.cluster.bundle import make_bundle
@@ -64,19 +68,18 @@ class Remote:
             terminal.say("It goes on if this machine goes away, and the same command attaches again. Ctrl-C stops it.")
             with _sigterm_detaches():
                 self._follow(job, terminal)
-        with tarfile.open(fileobj=io.BytesIO(self.ask("fetch", job))) as tar:
-            files = {entry.name: file.read() for entry in tar if (file := tar.extractfile(entry))}
+        files = _unpacked(self.ask("fetch", job))
         if OUTCOME not in files:
             raise TrainingFailed("The job ended abruptly on the head. The same command goes on from its checkpoints.")
         outcome = json.loads(files.pop(OUTCOME))
         for file_name, content in files.items():
-            (RESULTS / name).mkdir(parents=True, exist_ok=True)
-            (RESULTS / name / Path(file_name).name).write_bytes(content)
+            (file := RESULTS / name / file_name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
         if outcome["status"]:
             raise _ERRORS[outcome["status"]](outcome["message"])
         return outcome["result"]
 
-    def _request(self, name: str | None, storage: Location) -> dict[str, Any]:
+    def _request(self, name: str | list[str] | None, storage: Location) -> dict[str, Any]:
         refuse_credentials(str(storage or ""))
         flags = [] if self.cluster.path == DEFAULT_FILE else ["--cluster", str(self.cluster.path)]
         return {"name": name, "storage": storage and str(storage), "flags": flags, "home": str(Path.home())}
@@ -107,6 +110,12 @@ class Remote:
                         raise
                 finally:
                     ssh.kill()
+
+
+def _unpacked(archive: bytes) -> dict[str, bytes]:
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        inside = [entry for entry in tar if not (entry.name.startswith("/") or ".." in entry.name.split("/"))]
+        return {entry.name: file.read() for entry in inside if entry.isfile() and (file := tar.extractfile(entry))}
 
 
 def cluster_has_gpus(choice: ClusterChoice, no_ray: bool) -> bool:

@@ -13,7 +13,7 @@ from urllib.request import ProxyHandler, build_opener
 import joblib
 import psutil
 
-from orchestration.cluster import MLFLOW_PORT, node_folder
+from orchestration.cluster import MLFLOW_ADDRESS, MLFLOW_PORT, node_folder
 from orchestration.tracking.backend import ENVIRONMENT, create_database, sqlite_uri
 
 
@@ -36,7 +36,7 @@ def start_ray(command: list[str]) -> None:
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_JOB_STOP_WAIT_TIME_S": "600",  # time to checkpoint, before a stopped job is killed
     }
-    os.environ.setdefault("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{MLFLOW_PORT}")
+    os.environ.setdefault("MLFLOW_TRACKING_URI", MLFLOW_ADDRESS)
     for interface, addresses in psutil.net_if_addrs().items():
         if address in (entry.address for entry in addresses):  # gloo would go by the host name, often loopback
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
@@ -73,7 +73,7 @@ def start_mlflow() -> None:
 
 def _mlflow_answers() -> bool:
     with suppress(OSError):
-        return build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{MLFLOW_PORT}/health", timeout=10).status == 200
+        return build_opener(ProxyHandler({})).open(f"{MLFLOW_ADDRESS}/health", timeout=10).status == 200
     return False
 
 

@@ -8,6 +8,7 @@ from orchestration.commands.run import finish_run
 from orchestration.config.layers import Layer, Overrides, override_layer
 from orchestration.config.resolve import explicit_values, overridden
 from orchestration.launch.session import open_session
+from orchestration.reproduction.running import finish_reproduction
 from orchestration.search.outcome import SweepResult
 from orchestration.search.sweep import Sweep
 from orchestration.storage.status import named_record
@@ -41,9 +42,16 @@ def resume_in(store: Store, name: str, changes: dict[str, Any], no_ray: bool | N
         no_ray = began_without_ray and str(changes.get("workers", 1)) in ("1", "auto")
     elif no_ray:
         changes = {"workers": "auto"} | changes
+
+    def changed(settings: dict[str, Any]) -> dict[str, Any]:
+        return explicit_values([Layer(settings), override_layer(changes)])
+
     with open_session(store, name, no_ray) as session:
         record = named_record(store, name)  # again, now that nobody else can change it
         if record["kind"] == "run":
             return finish_run(session, overridden(record["config"], changes))
-        settings = explicit_values([Layer(record["settings"]), override_layer(changes)])
+        if record["kind"] == "reproduction":
+            cells = [cell | {"settings": changed(cell["settings"])} for cell in record["plan"]["cells"]]
+            return finish_reproduction(session, record["plan"] | {"cells": cells})
+        settings = changed(record["settings"])
         return Sweep(session, record | {"settings": settings}, [Layer(settings)]).finish()

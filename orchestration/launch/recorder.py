@@ -7,14 +7,15 @@ from statistics import fmean
 import safetensors.torch
 from torch import Tensor
 
-from cl_core.data.scenario import Scenario
+from cl_core.data.scenario import Scenario, Task
 from cl_core.models.continual import ContinualModel
 from cl_core.training.sequence import Learner, Listener, Next
 from cl_core.training.state import Progress, Snapshot
 from orchestration.config.schema import Config
 from orchestration.launch.job import Job
+from orchestration.model.saving import describe_model, write_model
 from orchestration.storage.checkpoints import Checkpoints
-from orchestration.storage.record import FORMAT, LIVE, MODEL, PROGRESS, RESULTS, TASK_METRICS, task_folder
+from orchestration.storage.record import FORMAT, KEPT_MODEL, LIVE, MODEL, PROGRESS, RESULTS, TASK_METRICS, task_folder
 
 
 class Recorder(Listener):
@@ -69,12 +70,16 @@ class Recorder(Listener):
             "validation": scores["validation"].summary() if "validation" in scores else None,
             "tasks": [[self.scenario.class_names[label] for label in task.classes] for task in self.scenario.tasks],
             "test_images": learner.progress.sizes["test"],
+            "steps": [self._steps_in(task) for task in self.scenario.tasks],
             "seconds": learner.progress.seconds,
             "new_task_loss": self._new_task_loss(learner.progress),
+            "trained_parameters": sum(value.numel() for value in learner.model.method.weights().values()),
+            "state_bytes": sum(value.nbytes for value in learner.model.state_dict().values()),
             "workers": learner.collectives.size,
             "device": learner.model.device.type,
         }
         self.job.folder.write(MODEL, _serialise(learner.model.weights()))
+        write_model(self.job.folder / KEPT_MODEL, learner.model, describe_model(learner))
         self.job.folder.write_json(RESULTS, results)
         self.checkpoints.keep_newest(1)
 
@@ -95,6 +100,9 @@ class Recorder(Listener):
         folder.write_json(TASK_METRICS, metrics)
         for warning in report.warnings if tasks_left else ():
             self._warn(warning)
+
+    def _steps_in(self, task: Task) -> int:
+        return self.config.train.epochs * self.config.train.steps_per_epoch(len(task.rows["train"]))
 
     def _new_task_loss(self, progress: Progress) -> float | None:
         """How well tasks after the first were fitted: the mean cross-entropy of their last epochs."""
@@ -117,8 +125,7 @@ class Recorder(Listener):
     def _publish(self, progress: Progress) -> None:
         self._live["tasks_done"] = progress.task
         if progress.step:
-            train, images = self.config.train, len(self.scenario.tasks[progress.task].rows["train"])
-            self._live["tasks_done"] += progress.step / (train.epochs * train.steps_per_epoch(images) + 1)
+            self._live["tasks_done"] += progress.step / (self._steps_in(self.scenario.tasks[progress.task]) + 1)
         self.job.folder.write_json(LIVE, self._live, durable=False)
         self._last_beat = time.monotonic()
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from typing import Any
 
 from orchestration.launch.job import Job
@@ -17,8 +18,10 @@ def plan_stages(
     """The jobs that take the trials from one task to another. `records` holds theirs by name."""
     awaited: dict[Folder, Job] = {}
     jobs, cohorts = [], [1]
-    for trial in trials:
-        opening = _opening(trial, records[trial.name]["fingerprints"]["data"], sweep)
+    keys = [_opening_key(trial, records[trial.name]["fingerprints"]["data"]) for trial in trials]
+    users = Counter(keys)
+    for trial, key in zip(trials, keys, strict=True):
+        opening = _opening(trial, key, users[key], sweep)
         start = after_task or (1 if opening else 0)
         job = Job(trial.name, trial.config.nested(), trial.folder, sweep, start, through_task, opening=opening)
         jobs.append(job)
@@ -33,12 +36,17 @@ def plan_stages(
     ]
 
 
-def _opening(trial: Trial, data_fingerprint: str, sweep: Folder) -> Job | None:
-    """It depends on which keys are searched and not on today's values, so that values added later can share too."""
+def _opening_key(trial: Trial, data_fingerprint: str) -> str:
+    first = json.dumps([trial.config.identity(through_task=1), data_fingerprint], sort_keys=True)
+    return hashlib.sha256(first.encode()).hexdigest()[:16]
+
+
+def _opening(trial: Trial, key: str, users: int, sweep: Folder) -> Job | None:
+    """A lone trial gets one too if a searched key matters only later, so that values added afterwards can share it."""
     config, first = trial.config, trial.config.identity(through_task=1)
     later_only = config.identity().keys() - first.keys()
-    if config.data.tasks == 1 or not trial.values.keys() & later_only:
+    if config.data.tasks == 1 or not (users > 1 or trial.values.keys() & later_only):
         return None
-    key = hashlib.sha256(json.dumps([first, data_fingerprint], sort_keys=True).encode()).hexdigest()[:16]
     name = label({key: value for key, value in (trial.values | {"seed": config.seed}).items() if key in first})
+    name = name if trial.values else trial.name
     return Job(f"shared,{name}", config.nested(), sweep / "shared" / key, sweep, through_task=1, shared=True)

@@ -23,12 +23,14 @@ class Trial(Run):
 
 def trial_at(point: Point, seed: int, layers: list[Layer], sweep: Folder) -> Trial:
     values = point | {"seed": seed}
-    text = label(values)
-    # The name is also a folder's, on file systems that may ignore case.
-    name = re.sub(r"[^a-z0-9_.,=+-]", "_", text.lower())[:100]
-    if name != text:
-        name += "-" + hashlib.sha256(text.encode()).hexdigest()[:8]
+    name = folder_name(label(values))
     return Trial(name, trial_folder(sweep, name), resolve([*layers, Layer(override_layer(values).values)]), point)
+
+
+def folder_name(text: str) -> str:
+    """The text itself where any file system takes it, also one that ignores case."""
+    name = re.sub(r"[^a-z0-9_.,=+-]", "_", text.lower())[:100]
+    return name if name == text else f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def label(values: Point) -> str:

@@ -13,7 +13,7 @@ def status_rows(store: Store, name: str | None) -> list[dict[str, Any]]:
     if name is None:
         return [_summary(store, found) for found in _names(store)]
     record = named_record(store, name)
-    return _trial_rows(store, name, record) if record["kind"] == "sweep" else [_summary(store, name)]
+    return _trial_rows(store, name, record) if "trials" in record else [_summary(store, name)]
 
 
 def named_record(store: Store, name: str) -> dict[str, Any]:

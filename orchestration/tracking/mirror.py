@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestration.config.layers import flatten
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import CONFIG, MODEL, PROGRESS, RESULTS, TASK_METRICS, task_folder
+from orchestration.storage.record import CONFIG, KEPT_MODEL, MODEL, PROGRESS, RESULTS, TASK_METRICS, task_folder
 
 _ID, _TASKS_SENT, STATE = "perennial.id", "perennial.tasks_sent", "perennial.state"
 Point = tuple[str, int, float]
@@ -64,6 +64,7 @@ class Mirror:
     def send_outcome(self) -> None:
         if self._tags.get(STATE) != "finished":
             self.send_files(self.folder, [MODEL, RESULTS])
+            self.send_files(self.folder / KEPT_MODEL, (self.folder / KEPT_MODEL).names(), KEPT_MODEL)
 
     def send_points(self, points: list[Point]) -> None:
         """Each key's points must be in order of step."""

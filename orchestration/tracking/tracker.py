@@ -33,7 +33,7 @@ class Tracker:
             root = self.store.folder(self.name)
             record = read_record(root)
             assert record
-            if record["kind"] == "sweep":
+            if "trials" in record:
                 self._sync_sweep(root, record, final)
             else:
                 self._sync_run(self.name, root, None, final)
@@ -47,6 +47,14 @@ class Tracker:
             elif not self._warned:
                 self.warn(f"MLflow does not answer ({type(error).__name__}). Training goes on, and it will catch up.")
             self._warned = True
+
+    def attach(self, folder: Folder, files: list[str], under: str) -> None:
+        """Add files of a folder to the artifacts."""
+        if self.available:
+            try:
+                self._mirror(self.name, self.store.folder(self.name), None).send_files(folder, files, under)
+            except Exception as error:
+                self.warn(f"MLflow did not take the {under} ({type(error).__name__}).")
 
     def _sync_sweep(self, root: Folder, record: dict[str, Any], final: bool) -> None:
         parent = self._mirror(self.name, root, None)

@@ -53,6 +53,11 @@ def test_the_sweep_trains_on_both_nodes_and_survives_a_killed_worker_and_a_close
     assert not (user.project / "runs").exists()
     user.assert_like_the_unbroken_sweep("s", head)
 
+    user.run("perennial", "export", "s", "model")
+    user.run("perennial", "report", "s")
+    assert "my_method:Faulty" in (user.project / "model/model.json").read_text()
+    assert "eta=0.5" in (user.project / "reports/s/report.html").read_text()
+
 
 def test_the_dashboard_and_mlflow_are_reached_through_ssh_alone(cluster):
     user, head = cluster.user, cluster.head

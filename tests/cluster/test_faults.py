@@ -46,7 +46,7 @@ def test_worker_killed_and_mlflow_down_for_whole_tasks(cluster):
         process.kill()
     cluster.worker.run("kill", "-9", cluster.worker.held())
     cluster.worker.release()
-    cluster.head.hold_at(3, 6)  # the sweep's last step there; by then MLflow has missed task 2 and most of task 3
+    cluster.head.hold_at(3, 4)  # the sweep's last step there; by then MLflow has missed task 2 and most of task 3
     (cluster.head.faults / "held").unlink()
     wait_until(cluster.head.held, command)
     cluster.head.run("perennial/node", "start", "mlflow")
@@ -105,6 +105,22 @@ def test_node_preempted_and_replaced_uses_up_no_retry(cluster):
     cluster.worker.release()
     cluster.worker.boot()
     assert_goes_on(cluster, "spot", command)
+
+
+def test_a_node_that_stays_away_is_a_clear_stop_that_resumes_on_the_others(cluster):
+    release(cluster)
+    wait_for(lambda: processes(cluster.worker, "raylet"))
+    cluster.worker.hold_at(2, 3)
+    words = ["workers=2", "node_wait_seconds=20"]
+    command = cluster.user.start_sweep("away", *words)
+    wait_until(cluster.worker.held, command)
+    cluster.worker.power_off()
+    cluster.worker.release()
+    try:
+        assert "has had no room for 2 workers" in finish(command, 1)
+        assert_goes_on(cluster, "away", cluster.user.start_sweep("away", "workers=1", "node_wait_seconds=1"))
+    finally:
+        cluster.worker.boot()
 
 
 def test_head_restarted_and_ctrl_c_and_ray_down(cluster):

@@ -76,6 +76,12 @@ class CPG(Method):
         features = self.backbone(batch.images, generate)
         return features, {name: torch.stack(values, dim=1) for name, values in seen.items()}
 
+    def prompting(self, batch: Batch) -> dict[str, Tensor]:
+        if not self.settings.mixture:
+            return {"prompts": self.experts.expand(len(batch), -1, -1, -1, -1)}
+        mixture = self.trace(batch)[1]["mixture"]
+        return {"coefficients": mixture, "prompts": torch.einsum("nbm,bmld->nbld", mixture, self.experts)}
+
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         parts = super().loss(totals, count)
         if self.settings.mixture:

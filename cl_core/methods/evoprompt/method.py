@@ -55,6 +55,10 @@ class EvoPrompt(Method):
         class_token = backbone.run_block(len(staying), tokens, last, keep=CLASS_TOKEN)[:, 0]
         return backbone.final_norm(class_token), {"keys": hidden, "values": outputs}
 
+    def prompting(self, batch: Batch) -> dict[str, Tensor]:
+        outputs = self.trace(batch)[1]
+        return {"coefficients": outputs["keys"].transpose(0, 1), "prompts": outputs["values"].transpose(0, 1)}
+
     def begin_task(self, task: Task, work: TaskWork) -> None:
         prototypes = sum_by_class(self.backbone, task.classes, work)
         if task.index == 0:

@@ -55,7 +55,7 @@ def test_a_run_has_its_config_provenance_curves_and_every_tasks_artifacts(runs, 
     spectra = json.loads((files / "tasks/003/spectra.json").read_text())["routers"]
     torch.testing.assert_close(torch.tensor(spectra["singular_values"]), torch.linalg.svdvals(covariances).float())
     assert spectra["protected_ranks"][0] == 1  # every image enters the first block with the same class token
-    assert tracked.artifacts("a") == {"config.yaml", "model.safetensors", "results.json", "tasks"}
+    assert tracked.artifacts("a") == {"config.yaml", "model", "model.safetensors", "results.json", "tasks"}
 
 
 @pytest.mark.parametrize(("keep", "tasks"), [("all", ["001", "002", "003"]), (1, ["003"]), (0, [])])

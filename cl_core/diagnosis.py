@@ -1,0 +1,80 @@
+"""Why did it forget? Replays a run's weights on a few test images of each task. No training image is read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_core.data.batches import Batch, Request
+from cl_core.data.scenario import Scenario, Task
+from cl_core.methods.contract import Method
+from cl_core.models.continual import ContinualModel
+from cl_core.training.state import Progress, Snapshot
+
+IMAGES_PER_TASK = 32
+_IMAGES_IN_ALL = 400
+"""Long sequences get fewer per task, since every task is looked at again after each later one."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    drift: dict[str, list[list[float]]]
+    """For `features` and, where the method has them, `prompts`: a row for each task from the second, with a value per
+    block. It is the mean of ‖now − then‖ / ‖then‖ over earlier tasks' images. Then is the end of their own task."""
+    labels: np.ndarray
+    coefficients: np.ndarray | None
+    """(images, blocks, units) under the final weights, for the images of `labels`."""
+
+
+@torch.no_grad()
+def diagnose(model: ContinualModel, scenario: Scenario, weights_by_task: Iterable[dict[str, Tensor]]) -> Diagnosis:
+    """`model` must be new, with no task added."""
+    count = max(4, min(IMAGES_PER_TASK, _IMAGES_IN_ALL // len(scenario.tasks)))
+    probes = list(model.reader(scenario).read(_probe(task, count) for task in scenario.tasks))
+    at_own_end: list[dict[str, Tensor]] = []
+    drift: dict[str, list[list[float]]] = {}
+    now: list[dict[str, Tensor]] = []
+    for task, weights in zip(scenario.tasks, weights_by_task, strict=True):
+        model.restore(Snapshot(Progress(), weights), [task])
+        now = [_observe(model.method.eval(), probe) for probe in probes[: task.index + 1]]
+        for name in now[0].keys() & {"features", "prompts"} if at_own_end else ():
+            then, later = (torch.cat([seen[name] for seen in stage]).flatten(2) for stage in (at_own_end, now[:-1]))
+            change = (later - then).norm(dim=2) / then.norm(dim=2).clamp(min=1e-12)
+            drift.setdefault(name, []).append(change.mean(0).tolist())
+        at_own_end.append(now[-1])
+    coefficients = torch.cat([seen["coefficients"] for seen in now]).cpu().numpy() if "coefficients" in now[0] else None
+    return Diagnosis(drift, torch.cat([probe.labels for probe in probes]).cpu().numpy(), coefficients)
+
+
+def cosines(vectors: np.ndarray) -> np.ndarray:
+    unit = F.normalize(torch.from_numpy(vectors), dim=1)
+    return (unit @ unit.T).numpy()
+
+
+def _probe(task: Task, count: int) -> Request:
+    """Evenly spaced, and so spread over the classes, since rows are in order of class."""
+    rows = task.rows["test"]
+    return Request(tuple(rows[np.unique(np.linspace(0, len(rows) - 1, count).round().astype(int))].tolist()))
+
+
+def _observe(method: Method, batch: Batch) -> dict[str, Tensor]:
+    """The method's prompting, and as `features` the leading token that leaves each block."""
+    backbone, leaving = method.backbone, {}
+    run_block = backbone.run_block
+
+    def recording(index: int, *arguments: Any, **options: Any) -> Tensor:
+        tokens = run_block(index, *arguments, **options)
+        leaving[index] = tokens[:, 0].clone()  # a prompted pass comes after a query's, and replaces it
+        return tokens
+
+    backbone.run_block = recording  # type: ignore[method-assign]
+    try:
+        features = method(batch).features
+    finally:
+        del backbone.run_block
+    by_block = [leaving[index] for index in sorted(leaving)] or [features]
+    return {"features": torch.stack(by_block, dim=1), **method.prompting(batch)}

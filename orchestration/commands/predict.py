@@ -1,0 +1,71 @@
+"""`perennial predict`: label images with an exported model."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from cl_core.data.sources.walking import walk
+from cl_core.data.text import printable
+from cl_core.errors import InputError
+from orchestration.config.layers import Overrides
+from orchestration.data_progress import DataProgress
+from orchestration.model.kept import Predictor, open_image
+from orchestration.reporting.formats import csv_table
+from orchestration.terminal import Terminal
+
+_BATCH = 32
+AnyPath = str | os.PathLike[str]
+
+
+def predict(
+    model: AnyPath,
+    images: AnyPath | Iterable[AnyPath],
+    overrides: Overrides = (),
+    *,
+    top_k: int = 1,
+    csv: AnyPath | None = None,
+) -> list[dict[str, Any]]:
+    """Rows of `path`, `label` and `probability`: `top_k` for each image in the files and folders, best first.
+
+    Images that cannot be read raise `InputError` once all others are labelled and written.
+    """
+    paths = [
+        file for given in ([images] if isinstance(images, str | os.PathLike) else images) for file in _files(given)
+    ]
+    if top_k < 1:
+        raise InputError(f"--top-k is {top_k}, but it should be at least 1.")
+    if csv and (Path(csv).is_dir() or not os.access(Path(csv).parent, os.W_OK)):
+        raise InputError(f"{csv} cannot be written. Name a file in a folder that exists.")
+    predictor, rows, problems = Predictor(model, overrides), list[dict[str, Any]](), []
+    with DataProgress() as report:
+        for start in range(0, len(paths), _BATCH):
+            pixels = {}
+            for path in paths[start : start + _BATCH]:
+                try:
+                    pixels[path] = predictor.pixels(open_image(path))
+                except InputError as error:
+                    problems.append(printable(str(error)))
+            for path, best in zip(pixels, predictor.top(list(pixels.values()), top_k) if pixels else (), strict=True):
+                rows += [{"path": str(path), "label": label, "probability": chance} for label, chance in best]
+            report("Labelling", start, len(paths))
+    cells = [[row["path"], row["label"], f"{row['probability']:.6f}"] for row in rows]
+    with Terminal() as terminal:
+        if csv:
+            Path(csv).write_bytes(csv_table(["path", "label", "probability"], cells).encode(errors="surrogateescape"))
+            terminal.say(f"Labelled {len(paths) - len(problems)} images into {csv}")
+        for line in () if csv else cells:
+            terminal.say("  ".join(map(printable, line)))
+    if problems:
+        raise InputError("\n  ".join([f"{len(problems)} of {len(paths)} images were left out:", *problems]))
+    return rows
+
+
+def _files(given: AnyPath) -> list[Path]:
+    path = Path(given)
+    if not path.exists():
+        raise InputError(f"{given} does not exist.")
+    files = [path / image for image in walk(path).images] if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{given} holds no image.")
+    return files

@@ -1,0 +1,82 @@
+"""Opens a model's folder."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from PIL import Image
+
+from cl_core.data.batches import Batch
+from cl_core.data.decoding import Unreadable, decode
+from cl_core.data.scenario import Task
+from cl_core.errors import InputError
+from cl_core.models.continual import ContinualModel
+from cl_core.models.loading import backbone_fingerprint
+from cl_core.training.state import Progress, Snapshot
+from orchestration.config.layers import Overrides
+from orchestration.config.resolve import overridden
+from orchestration.config.schema import Config
+from orchestration.launch.machine import device_here
+from orchestration.model.saving import DESCRIPTION, STATE
+from orchestration.storage.folder import Folder
+from orchestration.storage.record import require_known_format
+
+
+class KeptModel:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.folder = Folder(str(Path(path).expanduser().resolve()))
+        try:
+            self.description: dict[str, Any] = self.folder.read_json(DESCRIPTION)
+            if self.description is None:
+                raise InputError(f"{path} is not a model: it has no {DESCRIPTION}. `perennial export` writes one.")
+            require_known_format(self.description["format"], str(path))
+            tensors = safetensors.torch.load(self.folder.read(STATE))
+        except (OSError, ValueError, safetensors.SafetensorError) as error:
+            raise InputError(f"The model in {path} is damaged ({error}). Export it again.") from None
+        self.class_names: list[str] = self.description["class_names"]
+        listed = enumerate(self.description["tasks"])
+        self.tasks = [Task(index, range(*task["classes"]), {}, task["name"]) for index, task in listed]
+        self.snapshot = Snapshot(Progress(task=len(self.tasks)), tensors)
+
+    def config(self, overrides: Overrides = ()) -> Config:
+        """It runs on this machine's device, whichever it was trained on."""
+        config = overridden(self.description["config"] | {"device": "auto"}, overrides)
+        if backbone_fingerprint(config.backbone) != self.description["backbone_fingerprint"]:
+            raise InputError(f"The model in {self.folder} was trained on other weights of {config.backbone.name}.")
+        return config
+
+
+class Predictor:
+    def __init__(self, path: str | os.PathLike[str], overrides: Overrides = ()) -> None:
+        kept = KeptModel(path)
+        config, self.class_names = kept.config(overrides), kept.class_names
+        self._model = ContinualModel(config, kept.description["planned_tasks"], device_here(config.device))
+        self._model.restore(kept.snapshot, kept.tasks)
+        self._model.method.eval()
+
+    def pixels(self, image: Image.Image) -> torch.Tensor:
+        return self._model.transform(image)
+
+    @torch.no_grad()
+    def top(self, pixels: Sequence[torch.Tensor], count: int = 1) -> list[list[tuple[str, float]]]:
+        """For each image, its most probable classes with their probabilities."""
+        model = self._model
+        images = torch.stack(list(pixels)).to(model.device, model.dtype)
+        mean, std = (images.new_tensor(values).view(3, 1, 1) for values in model.mean_and_std)
+        scores = model.scores(Batch((images / 255 - mean) / std, torch.zeros(len(images), dtype=torch.long)))
+        ranked = scores.sort(dim=1, descending=True, stable=True).indices[:, :count]
+        return [
+            [(self.class_names[label], chances[label]) for label in labels]
+            for labels, chances in zip(ranked.tolist(), scores.softmax(1).tolist(), strict=True)
+        ]
+
+
+def open_image(path: Path) -> Image.Image:
+    try:
+        with path.open("rb") as file:
+            return decode(file)
+    except (OSError, Unreadable) as error:
+        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from None

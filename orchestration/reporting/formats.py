@@ -1,0 +1,52 @@
+"""Tables as Markdown, CSV and LaTeX, in which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+Rows = Sequence[Sequence[str]]
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # or it would be an argument of the line break before it
+    "*": "{*}",
+    "±": r"$\pm$",
+    "η": r"$\eta$",
+    "−": "$-$",
+    "\n": " ",
+}
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.splitlines()))
+
+
+def markdown_table(headings: Sequence[str], rows: Rows) -> str:
+    lines = ["| " + " | ".join(map(markdown_text, row)) + " |\n" for row in (headings, *rows)]
+    return "".join([lines[0], "|---" * len(headings) + "|\n", *lines[1:]])
+
+
+def csv_table(headings: Sequence[str], rows: Rows) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front. Numbers do not."""
+
+    def inert(cell: str) -> str:
+        is_number = re.fullmatch(r"[-+]?[\d.]+( ± [\d.]+)?|-", cell)
+        return f"'{cell}" if cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) and not is_number else cell
+
+    file = io.StringIO()
+    csv.writer(file).writerows([map(inert, row) for row in (headings, *rows)])
+    return file.getvalue()
+
+
+def latex_table(headings: Sequence[str], rows: Rows) -> str:
+    head, *body = [
+        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in (headings, *rows)
+    ]
+    lines = [rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}", r"\hline", head, r"\hline", *body, r"\hline"]
+    return "\n".join([*lines, r"\end{tabular}", ""])

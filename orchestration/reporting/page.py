@@ -1,0 +1,63 @@
+"""Writes a report: one self-contained page, with its tables and figures as files beside it."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from orchestration.data_progress import DataProgress
+from orchestration.reporting.close_up import draw_close_up
+from orchestration.reporting.comparisons import draw_comparisons
+from orchestration.reporting.drawing import Gallery
+from orchestration.reporting.formats import csv_table, latex_table, markdown_table
+from orchestration.reporting.groups import gather
+from orchestration.reporting.tables import Table, report_tables
+from orchestration.storage.folder import Folder
+
+PAGE = "report.html"
+_MOST_CLOSE_UPS = 6
+
+
+def write_report(
+    title: str, runs: list[Folder], out: Folder, leading: Sequence[Table] = ()
+) -> tuple[list[Table], list[str]]:
+    """Returns its tables and notes. The files of an earlier report in `out` are replaced."""
+    groups, notes = gather(runs)
+    tables, comparisons, close_ups = [*leading, *report_tables(groups)], Gallery(), []
+    draw_comparisons(comparisons, groups)
+    if len(groups) > _MOST_CLOSE_UPS:
+        notes.append(f"Only the first {_MOST_CLOSE_UPS} groups are looked into. Report on fewer runs to see others.")
+    with DataProgress() as progress:
+        for number, group in enumerate(groups[:_MOST_CLOSE_UPS], start=1):
+            progress("Replaying the runs", number - 1, min(len(groups), _MOST_CLOSE_UPS))
+            draw_close_up(gallery := Gallery(), group.runs[0], str(number), notes.append)
+            close_ups.append((f"{number}. {group.label}, seed {group.runs[0].seed}", gallery.pictures))
+
+    files = {}
+    for table in tables:
+        for ending, write in (("md", markdown_table), ("csv", csv_table), ("tex", latex_table)):
+            files[f"{table.name}.{ending}"] = write(table.headings, table.rows).encode()
+    for picture in comparisons.pictures + [picture for _, pictures in close_ups for picture in pictures]:
+        files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
+    templates = jinja2.Environment(autoescape=True)
+    templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    page = templates.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    content = page.render(
+        title=title, notes=notes, tables=tables, comparisons=comparisons.pictures, close_ups=close_ups
+    )
+    replace_report(out, files | {PAGE: content.encode()})
+    return tables, notes
+
+
+def replace_report(out: Folder, files: dict[str, bytes]) -> None:
+    """A list of the report's own files tells them from any that the user has put there."""
+    for stale in set(out.read_json(".files.json") or ()) - files.keys():
+        out.delete(Path(stale).name)
+    for name, content in files.items():
+        out.write(name, content, durable=False)
+    out.write_json(".files.json", list(files))
+
+
+def report_files(out: Folder) -> list[str]:
+    return out.read_json(".files.json")

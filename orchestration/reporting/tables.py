@@ -1,0 +1,65 @@
+"""A report's tables."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+from orchestration.reporting.groups import Finished, Group
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """Of its files."""
+    title: str
+    caption: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def mean_and_deviation(values: Iterable[float | None]) -> str:
+    found = [value for value in values if value is not None]
+    return "-" if not found else f"{fmean(found):.2f}" + (f" ± {stdev(found):.2f}" if len(found) > 1 else "")
+
+
+def error_split(run: Finished, stage: int = -1) -> tuple[float, float]:
+    """In percent of the test images so far: given a class of another task, and a wrong class of their own task."""
+    correct, in_own_task = run.progress["correct"]["test"][stage], run.progress["in_own_task"][stage]
+    images = sum(run.progress["sizes"]["test"][: len(correct)])
+    return 100 * (images - sum(in_own_task)) / images, 100 * (sum(in_own_task) - sum(correct)) / images
+
+
+def report_tables(groups: list[Group]) -> list[Table]:
+    def table(name: str, title: str, caption: str, columns: dict[str, Callable[[Finished], Any]]) -> Table:
+        rows = [
+            [g.label, str(len(g.runs)), *(mean_and_deviation(map(of, g.runs)) for of in columns.values())]
+            for g in groups
+        ]
+        return Table(name, title, caption, ["method", "seeds", *columns], rows)
+
+    results = {
+        "final accuracy": lambda run: run.results["final_accuracy"],
+        "average incremental accuracy": lambda run: run.results["average_incremental_accuracy"],
+        "forgetting": lambda run: run.results["forgetting"],
+        "wrong task": lambda run: error_split(run)[0],
+        "wrong class within the task": lambda run: error_split(run)[1],
+    }
+    costs = {
+        "trained parameters (thousands)": lambda run: run.results["trained_parameters"] / 1e3,
+        "stored state (MB)": lambda run: run.results["state_bytes"] / 1e6,
+        "device time (min)": lambda run: sum(run.results["seconds"]) * run.results["workers"] / 60,
+    }
+    first = groups[0].runs[0]
+    last_row = zip(first.results["tasks"], first.results["accuracy_matrix"][-1], strict=True)
+    return [
+        table("results", "Results", "Percent of the test images: the mean ± the deviation over seeds.", results),
+        table("costs", "Costs", "Stored state is all that the next task needs. Device time sums over workers.", costs),
+        Table(
+            "tasks",
+            "Tasks",
+            f"Of {groups[0].label}, seed {first.seed}.",
+            ["classes", "task", "final accuracy"],
+            [[", ".join(names), str(number), f"{end:.2f}"] for number, (names, end) in enumerate(last_row, start=1)],
+        ),
+    ]

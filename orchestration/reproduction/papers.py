@@ -1,0 +1,77 @@
+"""The tables and figures of the papers: their rows as recipes, and their published figures."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from cl_core.errors import InputError
+from orchestration.config.yaml_text import read_yaml
+
+LAPTOP = "cifar100-laptop"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    method: str | None
+    """None for a method that Perennial lacks."""
+    overrides: list[str]
+    published: dict[str, list[str]]
+    """By benchmark: the accuracy and, if given, the forgetting, as printed."""
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    title: str
+    benchmarks: list[str]
+    rows: list[Row]
+    metrics: list[str]
+    """The keys of the results that the paper calls accuracy and forgetting."""
+    forgetting_note: str | None
+    """Why the published forgetting cannot be compared, if so."""
+
+    def select(self, rows: Sequence[str], benchmarks: Sequence[str], laptop: bool) -> "Item":
+        by_name = {row.name: row for row in self.rows}
+        chosen = [by_name[_match(name, list(by_name), f"a row of {self.name}")] for name in rows] or self.rows
+        if laptop and benchmarks:
+            raise InputError("--laptop replaces the benchmarks, so --benchmarks would be ignored. Remove one of them.")
+        if laptop:
+            return replace(self, benchmarks=[LAPTOP], rows=[replace(row, published={}) for row in chosen if row.method])
+        named = [_match(name, self.benchmarks, f"a benchmark of {self.name}") for name in benchmarks]
+        return replace(self, benchmarks=named or self.benchmarks, rows=chosen)
+
+
+def all_items() -> dict[str, Item]:
+    items = {}
+    for file in sorted(Path(__file__).with_name("published").glob("*.yaml")):
+        paper = read_yaml(file)
+        for key, item in paper["items"].items():
+            rows = [_row(name, paper["rows"].get(name), cells, item) for name, cells in item["rows"].items()]
+            name = f"{file.stem}-{key}"
+            items[name] = Item(name, item["title"], item["benchmarks"], rows, paper["metrics"], paper.get("forgetting"))
+    return items
+
+
+def find_item(name: str) -> Item:
+    items = all_items()
+    return items[_match(name, list(items), "a table or figure")]
+
+
+def _row(name: str, recipe: str | None, cells: list[str], item: dict[str, Any]) -> Row:
+    method, *overrides = (recipe or "").split() or [None]
+    published = {
+        benchmark: cell.split(" / ") for benchmark, cell in zip(item["benchmarks"], cells, strict=False) if cell
+    }
+    return Row(name, method, [*map(str, overrides), *item.get("overrides", [])], published)
+
+
+def _match(wanted: str, known: list[str], what: str) -> str:
+    plain = {name.lower(): name for name in known}
+    if (found := plain.get(wanted.strip().lower())) is None:
+        nearest = difflib.get_close_matches(wanted.lower(), plain, n=1)
+        hint = f"Did you mean {plain[nearest[0]]}? " if nearest else ""
+        raise InputError(f"{wanted!r} is not {what}. {hint}They are: {', '.join(known)}.")
+    return found

@@ -1,0 +1,114 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+import orchestration
+from cl_core.data.scenario import load_scenario
+from cl_core.methods import METHODS
+from orchestration import InputError
+from orchestration.tracking.backend import import_mlflow
+from tests.cl_core.methods.cases import NEEDS
+from tests.commands import Tracked
+from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
+from tests.tiny import assert_identical, tiny_config
+
+pytestmark = pytest.mark.usefixtures("runs")
+
+
+@pytest.fixture
+def untracked(monkeypatch):
+    monkeypatch.setattr("orchestration.tracking.tracker.Tracker.sync", lambda *_, **__: None)
+
+
+def train(name, names, method="cpg", changes=None):
+    write_digits(name, names)
+    settings = ON_FOLDERS | NEEDS.get(method, {}) | {"data.source": name, "data.tasks": len(names) // 2}
+    return orchestration.run(f"{method}/digits", settings | (changes or {}), name=name, no_ray=True)
+
+
+@pytest.mark.usefixtures("untracked")
+@pytest.mark.parametrize(("method", "classifier"), [*((method, "own") for method in METHODS), ("cpg", "gaussian")])
+def test_three_tasks_then_export_then_learn_give_the_unbroken_four_task_model(method, classifier):
+    changes = {"classifier": classifier} | ({"method.planned_tasks": 4} if method == "coda-prompt" else {})
+    unbroken = train("four", NAMES, method, changes)
+    train("three", NAMES[:6], method, changes)
+    old = orchestration.export("three", "old")
+    before = {file.name: file.read_bytes() for file in old.iterdir()}
+    shutil.rmtree("three")
+    shutil.rmtree("runs/three")
+
+    described = orchestration.learn(old, write_digits("new images", NAMES[6:]), out="new")
+    assert_identical(load_file("new/state.safetensors"), load_file("runs/four/model/state.safetensors"))
+    assert described["class_names"] == [name for task in unbroken["tasks"] for name in task]
+    assert [task["test_accuracy"] for task in described["tasks"]] == [None] * 3 + unbroken["accuracy_matrix"][-1][-1:]
+    assert {file.name: file.read_bytes() for file in old.iterdir()} == before
+
+    rows = orchestration.predict("new", "four/test")
+    correct = [row["label"] == Path(row["path"]).parent.name for row in rows]
+    assert 100 * np.mean(correct) == pytest.approx(unbroken["final_accuracy"])
+
+
+@pytest.mark.usefixtures("untracked")
+def test_learn_refuses_what_it_cannot_add_and_writes_nothing():
+    train("two", NAMES[:4], "coda-prompt")
+    orchestration.export("two", "old")
+    write_digits("more", NAMES[4:6])
+    for data, changes, out, message in [
+        ("more", [], "new", "full"),
+        ("two", [], "new", "knows .* already"),
+        ("more", [], "old", "exists already"),
+        ("more", ["backbone.image_size=16"], "new", "backbone.image_size is part of the model"),
+        ("nowhere", [], "new", "nowhere"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            orchestration.learn("old", data, changes, out=out)
+    assert sorted(path.name for path in Path().iterdir()) == ["faults", "more", "old", "runs", "two"]
+
+
+def test_predict_writes_the_top_classes_as_inert_csv_and_names_what_it_cannot_read():
+    train("photos", NAMES[:4])
+    orchestration.export("photos", "model")
+    Path("photos/test/broken.png").write_text("not an image")
+    with pytest.raises(InputError, match=r"1 of 13 images were left out:\n  photos/test/broken.png"):
+        orchestration.predict("model", ["photos/test"], top_k=9, csv="labels.csv")
+
+    with Path("labels.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 12 * 4
+    assert {row["label"] for row in rows} == {"'=1+1" if name == "=1+1" else name for name in NAMES[:4]}
+    chances = [float(row["probability"]) for row in rows[:4]]
+    assert chances == sorted(chances, reverse=True)
+    assert sum(chances) == pytest.approx(1, abs=1e-5)
+    assert r"\<b\>" in Path("model/README.md").read_text()
+
+
+def test_the_final_model_opens_from_mlflow_and_from_its_folder():
+    train("photos", NAMES[:4])
+    expected, mlflow = orchestration.predict(orchestration.export("photos", "model"), "photos/test"), import_mlflow()
+    run = Tracked().runs["photos"].info
+    for uri in ("model", f"{run.artifact_uri}/model"):
+        frame = mlflow.pyfunc.load_model(uri).predict([row["path"] for row in expected])
+        assert frame["label"].tolist() == [row["label"] for row in expected]
+        assert frame["probability"].tolist() == pytest.approx([row["probability"] for row in expected])
+
+
+@pytest.mark.usefixtures("untracked")
+def test_a_sweep_exports_its_chosen_trial_or_a_named_one():
+    config = tiny_config()
+    changes = {key: value for key, value in config.in_effect().items() if key != "method.eta"}
+    result = orchestration.sweep(
+        "cpg/digits", changes | {"data.validation": 0.2}, grid={"method.eta": [1, 0.5]}, name="s", no_ray=True
+    )
+    for name, eta in (("s", result.chosen["method.eta"]), ("s/eta=0.5,seed=2024", 0.5)):
+        described = json.loads((orchestration.export(name, f"out/{len(name)}") / "model.json").read_text())
+        assert described["config"]["method"]["eta"] == eta
+        assert described["class_names"] == load_scenario(config.data, config.seed).class_names
+    with pytest.raises(InputError, match="has no trial 'x'"):
+        orchestration.export("s/x", "other")
+    with pytest.raises(InputError, match="is not a model"):
+        orchestration.predict("runs", "runs/s/eta.png")

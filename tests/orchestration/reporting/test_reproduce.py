@@ -1,0 +1,101 @@
+import json
+from statistics import fmean
+
+import pytest
+
+import orchestration
+from orchestration import InputError
+from orchestration.config.layers import Layer
+from orchestration.reproduction.papers import all_items, find_item
+from orchestration.reproduction.plan import comparison, plan_cells
+from tests.tiny import TINY
+
+pytestmark = pytest.mark.usefixtures("runs")
+SMALL = TINY | {"data.source": "digits", "data.tasks": 2, "train.epochs": 1}
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    """They are the report's, and take longer than these runs."""
+    for drawing in ("draw_comparisons", "draw_close_up"):
+        monkeypatch.setattr(f"orchestration.reporting.page.{drawing}", lambda *_: None)
+
+
+def reproduce(item, **arguments):
+    table = orchestration.reproduce(item, SMALL, no_ray=True, **arguments)
+    return [dict(zip(table["headings"], row, strict=True)) for row in table["rows"]]
+
+
+@pytest.mark.parametrize("name", all_items())
+def test_every_cell_of_every_table_is_a_valid_recipe_with_three_seeds(name):
+    item = find_item(name)
+    cells = plan_cells(item, Layer({}), None)
+    assert len(cells) == len(item.benchmarks) * sum(row.method is not None for row in item.rows) > 0
+    assert len({run for cell in cells for run in cell["runs"]}) == 3 * len(cells)
+    assert len({json.dumps(cell["settings"]) for cell in cells if cell["settings"].get("data.tasks") != "1"}) == len(
+        [cell for cell in cells if cell["settings"].get("data.tasks") != "1"]
+    )
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_ours_stands_beside_the_published_figure_and_tables_share_their_runs(runs, capsys):
+    cpg, lacking = reproduce("cpg-table2", rows=["vpt-cpg", "EASE"], benchmarks=["cifar100-10"])
+    ours = [json.loads(file.read_text())["final_accuracy"] for file in runs.glob("paper-tables/trials/*/results.json")]
+    assert (len(ours), cpg["seeds"], cpg["published accuracy"]) == (3, "3", "90.63 ± 0.44")
+    assert cpg["accuracy"].startswith(f"{fmean(ours):.2f} ± ")
+    assert (lacking["seeds"], lacking["accuracy"], lacking["published accuracy"]) == ("published only", "-", "87.76")
+    output = capsys.readouterr().out
+    assert f"{fmean(ours) - 90.63:+.2f}" in output
+    assert "depart from the paper in backbone.name" in output
+    assert "90.63" in (runs / "paper-tables/cpg-table2/report.html").read_text()
+
+    again = reproduce("cpg-table3", rows=["MoE", "VPT-CPG"], benchmarks=["cifar100-10"], seeds=[2024])
+    trained = {line.split()[0] for line in capsys.readouterr().out.splitlines() if " task 2/2 " in line}
+    assert trained == {"cpg,cifar100-10,project_routers=false,project_experts=false,seed=2024"}
+    assert [list(row.values())[:3] for row in again] == [
+        row[:3] for row in orchestration.resume("paper-tables")["rows"]
+    ]
+    assert orchestration.status()[0]["position"] == "4 of 4 trials"
+
+
+def test_evoprompts_forgetting_gets_a_note_and_no_gap():
+    item = find_item("evoprompt-table1").select(["EvoPrompt"], ["cifar100-10"], laptop=False)
+    table = comparison(item, {"evoprompt,cifar100-10": [{"task_mean_accuracy": 88.0, "signed_forgetting": 6.5}]}, [])
+    assert table.rows == [["EvoPrompt", "cifar100-10", "1", "88.00", "87.97 ± 0.30", "+0.03", "6.50", "2.60 ± 0.42"]]
+    assert "Forgetting has no gap" in table.caption
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_the_laptop_table_has_no_published_column_and_a_dry_run_trains_nothing(runs):
+    chosen = {"rows": ["NME-seq", "ESN"], "laptop": True}
+    estimates = reproduce("evoprompt-table1", dry_run=True, **chosen)
+    assert [row["run"] for row in estimates] == [
+        f"nearest-mean,cifar100-laptop,seed={seed}" for seed in (2024, 2025, 2026)
+    ]
+    assert not (runs / "laptop-tables").exists()
+
+    (row,) = reproduce("evoprompt-table1", seeds=[2025], **chosen)
+    assert list(row) == ["row", "benchmark", "seeds", "accuracy", "forgetting"]
+    finished = [row["estimated minutes"] == "finished" for row in reproduce("evoprompt-table1", dry_run=True, **chosen)]
+    assert finished == [False, True, False]
+
+
+def test_a_cost_counts_every_pass_over_the_published_data(monkeypatch):
+    monkeypatch.setattr("orchestration.reproduction.cost._seconds_per_image", lambda config: (0.006, 0.003))
+    table = orchestration.reproduce("cpg-table1", rows=["VPT-CPG"], benchmarks=["cifar100-10"], dry_run=True)
+    seconds = 50_000 * 100 * 0.006 + (50_000 + 1_000 * sum(range(1, 11))) * 0.003
+    assert [minutes for _, minutes in table["rows"]] == [f"{seconds / 60:.1f}"] * 3
+
+
+@pytest.mark.parametrize(
+    ("item", "arguments", "message"),
+    [
+        ("cpg-table-1", {}, "Did you mean cpg-table1"),
+        ("cpg-table1", {"rows": ["CPG"]}, "not a row of cpg-table1"),
+        ("cpg-table1", {"benchmarks": ["core50"]}, "They are: cifar100-10"),
+        ("cpg-table1", {"benchmarks": ["cifar100-10"], "laptop": True}, "would be ignored"),
+    ],
+)
+def test_an_unknown_table_row_or_benchmark_is_refused(item, arguments, message):
+    with pytest.raises(InputError, match=message):
+        reproduce(item, **arguments)
