@@ -36,7 +36,7 @@ def reproduce(
 
     chosen, own = find_item(item).select(rows, benchmarks, laptop), override_layer(overrides)
     free = {key for key, field in known_fields(Config, "cpg").items() if NEVER in field.metadata}
-    plan = {
+    plan: dict[str, Any] = {
         "item": chosen.name,
         "rows": list(rows),
         "benchmarks": list(benchmarks),

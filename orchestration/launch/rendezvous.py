@@ -15,7 +15,7 @@ from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch
 
 
 class _Backend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         if len(set(worker_group.execute(_node_id))) > 1:
             super().on_start(worker_group, backend_config)
             return

@@ -61,11 +61,11 @@ def find_item(name: str) -> Item:
 
 
 def _row(name: str, recipe: str | None, cells: list[str], item: dict[str, Any]) -> Row:
-    method, *overrides = (recipe or "").split() or [None]
+    method, *overrides = (recipe or "").split() or [""]
     published = {
         benchmark: cell.split(" / ") for benchmark, cell in zip(item["benchmarks"], cells, strict=False) if cell
     }
-    return Row(name, method, [*map(str, overrides), *item.get("overrides", [])], published)
+    return Row(name, method or None, [*overrides, *item.get("overrides", [])], published)
 
 
 def _match(wanted: str, known: list[str], what: str) -> str:
