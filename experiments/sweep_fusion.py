@@ -9,7 +9,7 @@ from orchestration.cli import sweep_script
 if __name__ == "__main__":
     sweep_script(
         __doc__,
-        recipe="evoprompt/digits",
+        recipe="evoprompt-s/digits",
         on_gpus="evoprompt/cifar100-10",
         lambda_base=("method.lambda_base", "0.1,0.3,0.5"),
         strength=("method.attribution_strength", "0,1"),

@@ -93,17 +93,18 @@ def check_runs(runs: list[Run], warn: Callable[[str], None]) -> list[dict[str, A
         if record:
             _require_same_settings(run, Config.model_validate(record["config"]))
     scenarios, fingerprint_of, tried = _Scenarios(warn), cache(backbone_fingerprint), set()
+    unfinished = {run.folder for run in runs if not run.folder.has(RESULTS)}
     fresh = new_record("run") | {"started_among": stored.count(None)}
     records, changed_methods = [], set()
     for run, record in zip(runs, stored, strict=True):
         config = run.config
         scenario = scenarios.of(config)
         facts = {"data": scenario.table.fingerprint, "method": provenance.method_source_hash(config.method.name)}
-        if not run.folder.has(RESULTS):
+        if unfinished:  # also for finished runs, since new ones will be compared with them
             facts["backbone"] = fingerprint_of(config.backbone)
-            if (shape := repr(config.identity(through_task=1) | {"seed": 0})) not in tried:
-                tried.add(shape)
-                try_model(config, scenario)
+        if run.folder in unfinished and (shape := repr(config.identity(through_task=1) | {"seed": 0})) not in tried:
+            tried.add(shape)
+            try_model(config, scenario)
         if record:
             _require_same_inputs(run, record, facts)
             if record["fingerprints"]["method"] != facts["method"]:

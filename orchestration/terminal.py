@@ -18,6 +18,7 @@ class Terminal:
     """Holds its own copy of standard output, which stays the terminal while Ray's chatter goes to the log."""
 
     def __init__(self) -> None:
+        self._warned: set[str] = set()
         self._copy: TextIO | None = None
         if sys.__stdout__ and sys.stdout is sys.__stdout__:
             sys.stdout.flush()
@@ -35,7 +36,9 @@ class Terminal:
         self.console.print(text, soft_wrap=True)
 
     def warn(self, text: str) -> None:
-        self.say(f"warning: {text}")
+        if text not in self._warned:
+            self._warned.add(text)
+            self.say(f"warning: {text}")
 
     def table(self, headings: Sequence[str], rows: Sequence[Sequence[str]], *, figures: bool = True) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False)

@@ -23,7 +23,7 @@ def decode(file: BinaryIO) -> Image.Image:
         image.load()
         with suppress(Exception):  # damaged metadata does not spoil the pixels
             ImageOps.exif_transpose(image, in_place=True)
-        return _as_rgb(image)
+        return as_rgb(image)
     except Image.DecompressionBombError:
         raise Unreadable(f"it has more than the limit of {MOST_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
@@ -32,7 +32,7 @@ def decode(file: BinaryIO) -> Image.Image:
         raise Unreadable(f"it is damaged ({error})") from None
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these at 255
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
         white = 65535 if image.mode != "F" else next((top for top in (1, 255) if values.max() <= top), 65535)

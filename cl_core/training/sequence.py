@@ -63,8 +63,12 @@ class Learner:
         collectives: Collectives = ALONE,
         spare_cores: int = 0,
         planned_tasks: int | None = None,
+        runs_at_once: int = 1,
     ) -> None:
-        """`planned_tasks` is the length that the sequence first had, where tasks have been added since."""
+        """`planned_tasks` is the length that the sequence first had, where tasks have been added since.
+
+        `runs_at_once` is how many runs like this one share the machine's memory.
+        """
         self.experiment, self.scenario, self.collectives = experiment, scenario, collectives
         self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device)
         self.progress = Progress()
@@ -75,7 +79,7 @@ class Learner:
         processes = spare_cores if train.loader_processes == "auto" else train.loader_processes
         self._images = ShardedImages(self.model.reader(scenario, processes), collectives)
         fitting = train.micro_batch_size
-        fitting = images_that_fit(backbone, device, collectives.size) if fitting == "auto" else fitting
+        fitting = images_that_fit(backbone, device, collectives.size * runs_at_once) if fitting == "auto" else fitting
         self._gradient = BatchGradient(self.model.method, collectives, fitting)
         self._evaluation_batch = min(fitting, max(train.batch_size, 64))
         self._evaluation = Evaluation(self.model, scenario, self._images, self._evaluation_batch)

@@ -14,6 +14,9 @@ from orchestration.launch.cluster import uses_existing_cluster
 ClusterChoice = str | os.PathLike[str] | None
 """A cluster file, `none`, or None to look for a `cluster.yaml` that is up."""
 DEFAULT_FILE = Path("cluster.yaml")
+RESULTS = Path("cluster-results")
+"""Where tables and plots are brought back to."""
+SENT_TO = ".cluster"
 
 
 @dataclass(frozen=True)
@@ -40,20 +43,34 @@ class ClusterFile:
         return ["ssh", *key, *(f"-o{name}={value}" for name, value in options.items() if value)]
 
 
-def find_cluster(choice: ClusterChoice = None, no_ray: bool | None = False) -> ClusterFile | None:
+def find_cluster(
+    choice: ClusterChoice = None, no_ray: bool | None = False, name: str | None = None
+) -> ClusterFile | None:
+    """With the `name` of a run that was sent to a cluster before, finding none is an error unless that was chosen."""
     if no_ray and choice not in (None, "none"):
         raise InputError("--no-ray runs in this process, so it cannot use --cluster. Remove one of them.")
     if choice is None and (no_ray or uses_existing_cluster()):
         return None
-    choice = choice or os.environ.get("PERENNIAL_CLUSTER")
-    if choice == "none" or not (choice or DEFAULT_FILE.is_file()):
+    if (choice := choice or os.environ.get("PERENNIAL_CLUSTER")) == "none":
         return None
+    found = _read(choice) if choice or DEFAULT_FILE.is_file() else None
+    if found is None and name and os.path.isfile(note := RESULTS / name / SENT_TO):  # noqa: PTH113 (any name)
+        raise InputError(
+            f"{name} was last sent to the cluster of {note.read_text()}, which does not seem to be up. Start it with "
+            "`ray up`, or name it with --cluster. `--cluster none` works on this machine, apart from what is there."
+        )
+    return found
+
+
+def _read(choice: ClusterChoice) -> ClusterFile | None:
     path = Path(choice or DEFAULT_FILE)
     document = read_yaml(path)
     provider, name, auth = document.get("provider"), document.get("cluster_name"), document.get("auth") or {}
     if not (isinstance(provider, dict) and isinstance(name, str)):
         if choice:
             raise InputError(f"{path} is not a file for `ray up`: it needs cluster_name and provider.")
+        return None
+    if not choice and "clusters/install.sh" not in str(document.get("setup_commands")):  # another project's
         return None
     if "head_ip" not in provider:
         return _in_a_cloud(path, name)
@@ -84,7 +101,7 @@ def _in_a_cloud(path: Path, name: str) -> ClusterFile:
     from ray.autoscaler import sdk
 
     try:
-        auth = sdk.bootstrap_config(yaml.safe_load(path.read_bytes()))["auth"]  # it knows the key that Ray made
-        return ClusterFile(path, name, sdk.get_head_node_ip(str(path)), None, auth)
+        head = sdk.get_head_node_ip(str(path))  # first, since the next call may create keys and roles
+        return ClusterFile(path, name, head, None, sdk.bootstrap_config(yaml.safe_load(path.read_bytes()))["auth"])
     except Exception as error:  # each cloud's client has errors of its own
         raise InputError(f"The head of {path} was not found ({error}). Start it with: ray up {path}") from None

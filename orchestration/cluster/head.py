@@ -109,13 +109,16 @@ def _send(files: dict[str, bytes]) -> None:
             tar.addfile(entry, io.BytesIO(content))
 
 
-def has_gpus(_: dict[str, Any]) -> bool:
+def has_gpus(_: dict[str, Any]) -> bool | None:
+    """None while hosts that may have some are still being set up."""
     from ray.util.state import list_nodes
 
-    from orchestration.launch.nodes import promised_nodes
+    from orchestration.launch.nodes import listed_host_count, promised_nodes
 
     alive = list_nodes(_ADDRESS, filters=[("state", "=", "ALIVE")], limit=10_000)
-    return any(node["resources_total"].get("GPU") for node in alive) or any(node.gpus for node in promised_nodes())
+    if any(node["resources_total"].get("GPU") for node in alive) or any(node.gpus for node in promised_nodes()):
+        return True
+    return None if len(alive) < listed_host_count() else False
 
 
 def status(request: dict[str, Any]) -> list[dict[str, Any]]:

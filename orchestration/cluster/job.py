@@ -10,8 +10,9 @@ from typing import Any
 
 from cl_core.errors import InputError
 from orchestration.cluster import UPLOADS, node_folder
+from orchestration.cluster.file import RESULTS
 from orchestration.cluster.head import FIRST_LINE
-from orchestration.cluster.remote import OUTCOME, RESULTS
+from orchestration.cluster.remote import OUTCOME
 from orchestration.errors import TrainingFailed
 from orchestration.storage.record import read_record
 from orchestration.storage.store import Store
@@ -68,25 +69,27 @@ def _carry_out(request: dict[str, Any], store: Store) -> Any:
     from orchestration.commands.run import run_in
     from orchestration.commands.sweep import sweep_in
 
-    name, home = request["name"], Path(request["home"])
+    name = request["name"]
     if request["command"] == "resume":
-        return resume_in(store, name, _with_paths_here(request["overrides"], home), no_ray=False)
+        return resume_in(store, name, _with_paths_here(request["overrides"], request), no_ray=False)
     if request["command"] == "run":
-        return run_in(store, name, _with_paths_here(request["settings"], home), no_ray=False)
+        return run_in(store, name, _with_paths_here(request["settings"], request), no_ray=False)
     if request["command"] == "reproduce":
-        cells = [cell | {"settings": _with_paths_here(cell["settings"], home)} for cell in request["plan"]["cells"]]
+        cells = [cell | {"settings": _with_paths_here(cell["settings"], request)} for cell in request["plan"]["cells"]]
         return reproduce_in(store, name, request["plan"] | {"cells": cells}, no_ray=False)
-    plan = request["plan"] | {"settings": _with_paths_here(request["plan"]["settings"], home)}
+    plan = request["plan"] | {"settings": _with_paths_here(request["plan"]["settings"], request)}
     return sweep_in(store, name, plan, no_ray=False)
 
 
-def _with_paths_here(settings: dict[str, Any], users_home: Path) -> dict[str, Any]:
+def _with_paths_here(settings: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
     """A path of the user's machine means the same path here, else the same within our home, else its uploaded copy."""
+    from cl_core.data.sources import open_source
     from cl_core.settings import LOCAL_PATH
-    from orchestration.config.resolve import known_fields
+    from orchestration.config.layers import Layer
+    from orchestration.config.resolve import known_fields, resolve
     from orchestration.config.schema import Config
 
-    found = dict(settings)
+    found, users_home = dict(settings), Path(request["home"])
     for key, field in known_fields(Config, "cpg").items():
         if LOCAL_PATH in field.metadata and str(settings.get(key)).startswith(("/", "~")):
             path = Path(settings[key]).expanduser()
@@ -100,6 +103,12 @@ def _with_paths_here(settings: dict[str, Any], users_home: Path) -> dict[str, An
             if here != path:
                 print(f"{key} is {here} on the cluster.")
             found[key] = str(here)
+    expected = request["data"].get(settings.get("data.source"))
+    if expected and open_source(resolve([Layer(found)]).data).fingerprint != expected:
+        raise InputError(
+            f"{found['data.source']} on the cluster differs from {settings['data.source']} on your machine. "
+            "Copy it again with `perennial upload FOLDER`."
+        )
     return found
 
 

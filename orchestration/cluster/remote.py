@@ -9,6 +9,7 @@ import signal
 import subprocess
 import tarfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,17 +17,17 @@ from typing import Any, NoReturn
 
 from cl_core.errors import InputError
 from orchestration.cluster import NODE_COMMAND
-from orchestration.cluster.file import DEFAULT_FILE, ClusterChoice, ClusterFile, find_cluster
+from orchestration.cluster.file import DEFAULT_FILE, RESULTS, SENT_TO, ClusterChoice, ClusterFile, find_cluster
 from orchestration.errors import Interrupted, TrainingFailed
 from orchestration.launch.chatter import chatter_into
 from orchestration.launch.cluster import existing_cluster, uses_existing_cluster
 from orchestration.launch.nodes import alive_nodes, promised_nodes
-from orchestration.storage.store import Location, refuse_credentials
+from orchestration.storage.folder import Folder
+from orchestration.storage.store import Location, refuse_credentials, require_plain_name
 from orchestration.terminal import Terminal
 
-RESULTS = Path("cluster-results")
-"""Where tables and plots are brought back to."""
 OUTCOME = "outcome.json"
+_SECONDS_FOR_HOSTS = 900
 _ERRORS = {1: TrainingFailed, 2: InputError, 130: Interrupted}
 
 
@@ -61,8 +62,10 @@ class Remote:
         """Submit the order as a Ray job, or attach to the one that is running, and return its result."""
         from orchestration.cluster.bundle import make_bundle
 
-        request = self._request(name, storage) | order
+        require_plain_name(name)
+        request = self._request(name, storage) | order | {"data": _fingerprints_here(order)}
         job, state = self.ask("submit", send=make_bundle(request, methods)).decode().split()[-2:]
+        Folder(str((RESULTS / name).resolve())).write(SENT_TO, os.fsencode(self.cluster.path))
         with Terminal() as terminal:
             terminal.say(f"{state} {name} on the cluster {self.cluster.name} at {self.cluster.head}, as job {job}.")
             terminal.say("It goes on if this machine goes away, and the same command attaches again. Ctrl-C stops it.")
@@ -112,6 +115,24 @@ class Remote:
                     ssh.kill()
 
 
+def _fingerprints_here(order: dict[str, Any]) -> dict[str, str]:
+    """Of the data that this machine has too, by path, so that the head can tell a stale copy."""
+    from cl_core.data.sources import open_source
+    from orchestration.config.layers import Layer
+    from orchestration.config.resolve import resolve
+    from orchestration.data_progress import DataProgress
+
+    plan = order.get("plan", order)
+    every = [part["settings"] for part in plan.get("cells", [plan]) if "settings" in part]
+    by_source = {settings.get("data.source", ""): settings for settings in every}
+    with DataProgress() as report:
+        return {
+            source: open_source(resolve([Layer(settings)]).data, report).fingerprint
+            for source, settings in by_source.items()
+            if source.startswith("/") and Path(source).exists()
+        }
+
+
 def _unpacked(archive: bytes) -> dict[str, bytes]:
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         inside = [entry for entry in tar if not (entry.name.startswith("/") or ".." in entry.name.split("/"))]
@@ -120,7 +141,18 @@ def _unpacked(archive: bytes) -> dict[str, bytes]:
 
 def cluster_has_gpus(choice: ClusterChoice, no_ray: bool) -> bool:
     if found := find_cluster(choice, no_ray):
-        return Remote(found).query("has_gpus")
+        deadline, said = time.monotonic() + _SECONDS_FOR_HOSTS, False
+        while (answer := Remote(found).query("has_gpus")) is None:
+            if time.monotonic() > deadline:
+                raise InputError("Some hosts have not joined, so the default recipe is unknown. Name one.")
+            if not said:
+                said = True
+                print(
+                    "Waiting for all hosts to join, to see whether they have GPUs. A named recipe skips this.",
+                    flush=True,
+                )
+            time.sleep(5)
+        return answer
     if no_ray or not uses_existing_cluster():
         return False
     with chatter_into(Path(os.devnull)), existing_cluster():

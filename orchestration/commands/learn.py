@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from cl_core.data.scenario import Scenario, load_scenario
+from cl_core.data.scenario import Scenario, build_scenario
+from cl_core.data.settings import DataSettings
+from cl_core.data.sources import open_source
+from cl_core.data.table import UNSPLIT
 from cl_core.data.text import some
 from cl_core.errors import Diverged, InputError
 from cl_core.training.sequence import Learner, Listener, Next
@@ -40,7 +43,11 @@ def learn(
     kept = KeptModel(model)
     config = _config_for(kept, data, overrides)
     with new_folder(out) as draft, DataProgress() as report:
-        scenario = _appended(kept, load_scenario(config.data, config.seed, report), config)
+        table, settings = open_source(config.data, report), config.data
+        if UNSPLIT not in table.splits:  # the old data's cut has nothing to do here
+            cut = {key: DataSettings.model_fields[key].default for key in ("test_share", "split_seed")}
+            settings = settings.model_copy(update=cut)
+        scenario = _appended(kept, build_scenario(table, settings, config.seed), config)
         learner = Learner(config, scenario, device_here(config.device), planned_tasks=kept.description["planned_tasks"])
         learner.restore(kept.snapshot)
         steps = config.train.epochs * config.train.steps_per_epoch(len(scenario.tasks[-1].rows["train"]))
@@ -59,6 +66,9 @@ def learn(
         write_model(Folder(str(draft)), learner.model, description)
     with Terminal() as terminal:
         accuracy, classes = description["tasks"][-1]["test_accuracy"], len(scenario.class_names)
+        used = ", ".join(f"{len(rows)} {split}" for split, rows in scenario.tasks[-1].rows.items())
+        limits = "".join(f", data.{key}={getattr(settings, key)}" for key in settings.changed(*_SPLITTING))
+        terminal.say(f"Images used, of {len(table.labels)}: {used}{limits}")
         terminal.say(f"Accuracy on held-out images of the new task, among all {classes} classes: {accuracy:.2f}")
         terminal.say(f"The new model is in {Path(out)}")
     return description
@@ -84,11 +94,20 @@ def _appended(kept: KeptModel, new: Scenario, config: Config) -> Scenario:
         if differing := sorted(set(known) ^ set(new.class_names)):
             raise InputError(f"This model learns domains of the same classes, but they differ in {some(differing)}.")
         names, classes = known, range(len(known))
-    elif repeated := [name for name in new.class_names if name in known]:
+    elif repeated := [name for name in new.class_names if _alike(name) in set(map(_alike, known))]:
         raise InputError(f"The model knows {some(repeated)} already. {config.data.source} must hold new classes only.")
+    elif len(new.class_names) == 1 and kept.description["trains"]:
+        raise InputError(
+            f"{config.data.source} has one class, and a task learns to tell classes apart: add two or more at once."
+        )
     else:
         names, texts = known + new.class_names, texts + new.class_texts
         classes = range(len(known), len(names))
     numbers = np.array([*map(names.index, new.class_names), -1])
     tasks = [*kept.tasks, replace(task, index=len(kept.tasks), classes=classes)]
     return Scenario(new.table, tasks, numbers[new.labels], names, texts)
+
+
+def _alike(name: str) -> str:
+    """Letter case tells classes apart only where they are single letters."""
+    return name.casefold().strip() if len(name) > 1 else name

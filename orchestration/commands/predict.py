@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from cl_core.data.sources.folders import UNDECODED_IMAGES
 from cl_core.data.sources.walking import walk
 from cl_core.data.text import printable
 from cl_core.errors import InputError
@@ -15,6 +16,7 @@ from orchestration.reporting.formats import csv_table
 from orchestration.terminal import Terminal
 
 _BATCH = 32
+_COLUMNS = ["path", "label", "probability"]
 AnyPath = str | os.PathLike[str]
 
 
@@ -37,6 +39,10 @@ def predict(
         raise InputError(f"--top-k is {top_k}, but it should be at least 1.")
     if csv and (Path(csv).is_dir() or not os.access(Path(csv).parent, os.W_OK)):
         raise InputError(f"{csv} cannot be written. Name a file in a folder that exists.")
+    if csv and Path(csv).is_file() and Path(csv).stat().st_size and not _is_ours(Path(csv)):
+        raise InputError(
+            f"{csv} is not an earlier prediction, and would be overwritten. Name another file after --csv."
+        )
     predictor, rows, problems = Predictor(model, overrides), list[dict[str, Any]](), []
     with DataProgress() as report:
         for start in range(0, len(paths), _BATCH):
@@ -52,7 +58,7 @@ def predict(
     cells = [[row["path"], row["label"], f"{row['probability']:.6f}"] for row in rows]
     with Terminal() as terminal:
         if csv:
-            Path(csv).write_bytes(csv_table(["path", "label", "probability"], cells).encode(errors="surrogateescape"))
+            Path(csv).write_bytes(csv_table(_COLUMNS, cells).encode(errors="surrogateescape"))
             terminal.say(f"Labelled {len(paths) - len(problems)} images into {csv}")
         for line in () if csv else cells:
             terminal.say("  ".join(map(printable, line)))
@@ -61,11 +67,22 @@ def predict(
     return rows
 
 
+def _is_ours(file: Path) -> bool:
+    with file.open("rb") as content:
+        return content.readline(100).strip() == ",".join(_COLUMNS).encode()
+
+
 def _files(given: AnyPath) -> list[Path]:
     path = Path(given)
     if not path.exists():
         raise InputError(f"{given} does not exist.")
-    files = [path / image for image in walk(path).images] if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    tree = walk(path)
+    undecoded = [
+        file for file in tree.other_files if file.lower().endswith(UNDECODED_IMAGES)
+    ]  # to be named, not missed
+    files = [path / file for file in tree.images + undecoded]
     if not files:
         raise InputError(f"{given} holds no image.")
     return files

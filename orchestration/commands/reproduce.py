@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cl_core.errors import InputError
 from cl_core.settings import NEVER
 from orchestration.cluster.file import ClusterChoice, find_cluster
 from orchestration.cluster.remote import Remote
@@ -32,20 +33,22 @@ def reproduce(
         return _show(["name", "what"], [[found.name, found.title] for found in all_items().values()])
     from orchestration.config.resolve import known_fields
     from orchestration.config.schema import Config
-    from orchestration.reproduction.plan import plan_cells
+    from orchestration.reproduction.plan import family, plan_cells
 
     chosen, own = find_item(item).select(rows, benchmarks, laptop), override_layer(overrides)
+    if "data.source" in own.values and len(families := {family(found) for found in chosen.benchmarks}) > 1:
+        raise InputError(f"One data.source cannot serve {' and '.join(sorted(families))}. Choose with --benchmarks.")
     free = {key for key, field in known_fields(Config, "cpg").items() if NEVER in field.metadata}
     plan: dict[str, Any] = {
         "item": chosen.name,
         "rows": list(rows),
         "benchmarks": list(benchmarks),
         "laptop": laptop,
-        "changed": [key for key in own.values if key not in free],
+        "changed": [key for key in own.values if key not in free - {"data.source"}],
         "cells": plan_cells(chosen, own, list(seeds or ())),
     }
     name = ("laptop-tables" if laptop else "paper-tables") if name is None else name
-    found = find_cluster(cluster, no_ray)
+    found = find_cluster(cluster, no_ray, name)
     if dry_run:
         return _estimate(plan, Store(storage), name, Remote(found) if found else None, storage)
     if found:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice, find_cluster
 from orchestration.cluster.remote import Remote
 from orchestration.commands.run import finish_run
@@ -28,7 +29,7 @@ def resume(
     It uses Ray as the first command did, unless `no_ray` says otherwise or several workers are asked for.
     """
     changes = override_layer(overrides).values
-    if found := find_cluster(cluster, no_ray):
+    if found := find_cluster(cluster, no_ray, name):
         remote = Remote(found)
         methods = remote.query("methods", name, storage)
         result = remote.carry_out({"command": "resume", "overrides": changes}, name, storage, methods)
@@ -53,5 +54,7 @@ def resume_in(store: Store, name: str, changes: dict[str, Any], no_ray: bool | N
         if record["kind"] == "reproduction":
             cells = [cell | {"settings": changed(cell["settings"])} for cell in record["plan"]["cells"]]
             return finish_reproduction(session, record["plan"] | {"cells": cells})
+        if swept := changes.keys() & {*record["grid"], *(record["search"] or {}).get("space", ())}:
+            raise InputError(f"{name} sweeps {min(swept)}. To add values, repeat its first command with them.")
         settings = changed(record["settings"])
         return Sweep(session, record | {"settings": settings}, [Layer(settings)]).finish()

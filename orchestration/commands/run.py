@@ -30,7 +30,7 @@ def run(
     layers = [*recipe_layers(recipe), override_layer(overrides)]
     method, settings = resolve(layers).method.name, explicit_values(layers)
     name = default_name(recipe) if name is None else name
-    if found := find_cluster(cluster, no_ray):
+    if found := find_cluster(cluster, no_ray, name):
         return Remote(found).carry_out({"command": "run", "settings": settings}, name, storage, [method])
     return run_in(Store(storage), name, settings, no_ray)
 

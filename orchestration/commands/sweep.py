@@ -59,7 +59,7 @@ def sweep(
     if name is None:
         endings = ["search"] if space else [key.rpartition(".")[2] for key in plan["grid"]][:-1] or ["seeds"]
         name = "-".join([default_name(recipe), *endings])
-    if found := find_cluster(cluster, no_ray):
+    if found := find_cluster(cluster, no_ray, name):
         searched = (plan["search"]["space"] if space else plan["grid"]).get("method.name", [])
         order = {"command": "sweep", "plan": plan}
         return SweepResult(**Remote(found).carry_out(order, name, storage, [settings["method.name"], *searched]))

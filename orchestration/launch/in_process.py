@@ -35,7 +35,7 @@ class InProcess:
     def run(self, jobs: list[Job], layout: Layout) -> None:
         for job in jobs:
             try:
-                train(job, torch.device(layout.device), layout.spare_cores)
+                train(job, torch.device(layout.device), layout)
             except Exception as error:
                 with self.log.open("a") as log:
                     traceback.print_exc(file=log)

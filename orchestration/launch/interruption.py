@@ -12,6 +12,8 @@ from orchestration.storage.record import STOP
 
 
 class StopRequest:
+    """Its file stays until the next command trains, so that a worker that outlives this one still stops."""
+
     def __init__(self, root: Folder) -> None:
         self.root = root
         self.made_at: float | None = None
@@ -30,8 +32,6 @@ class StopRequest:
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
-            if self.made_at is not None:
-                self.root.delete(STOP)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.made_at is None:

@@ -20,9 +20,10 @@ from orchestration.launch.nodes import alive_nodes, listed_host_count, lost_node
 from orchestration.launch.ray_tasks import run_with_train, run_with_tune
 from orchestration.launch.startup_check import check_other_nodes
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import RunState, record_failure
+from orchestration.storage.record import LIVE, STOP, RunState, record_failure
 
 _MOST_LOSSES_WITHOUT_PROGRESS = 5
+_SECONDS_TO_START = 180
 
 
 class OnRay:
@@ -34,10 +35,10 @@ class OnRay:
         self._root, self._log, self._cleanup, self._say = root, log, cleanup, say
         self._joined = self._started = uses_existing_cluster()
         self._nodes: list[Node] = []
-        cleanup.callback((root / ".ray").delete_tree)
         if self._joined:
             cleanup.enter_context(chatter_into(log))
             cleanup.enter_context(existing_cluster(root))
+        cleanup.callback((root / ".ray").delete_tree)
 
     @property
     def place(self) -> str:
@@ -108,17 +109,23 @@ class OnRay:
         thread = threading.Thread(target=launch, daemon=True)
         thread.start()
         patience, last_fit = jobs[0].config["node_wait_seconds"], time.monotonic()
+        silent_since: float | None = time.monotonic()
         while thread.is_alive():
             thread.join(0.2)  # a signal that reaches another thread is handled only when this one wakes
             if not self._joined or time.monotonic() - last_fit < min(2, patience):
                 continue
-            if layout.fits(alive_nodes()):
-                last_fit = time.monotonic()
-            elif jobs[0].should_stop():  # nothing is running that could checkpoint
+            fits, training = layout.fits(alive_nodes()), any(job.folder.has(LIVE) for job in jobs)
+            if not (fits and training) and jobs[0].should_stop():  # nothing is running that could checkpoint
                 return {}
+            if silent_since and not training and time.monotonic() - silent_since > _SECONDS_TO_START:
+                self._say("Still waiting for workers. `ray status` shows whether other jobs hold the devices.")
+                silent_since = None
+            if fits:
+                last_fit = time.monotonic()
             elif time.monotonic() - last_fit > patience:  # Ray would wait for ever
+                self._root.write(STOP, b"")
                 raise TrainingFailed(
-                    f"The cluster has had no room for {layout} for {patience:g} s (node_wait_seconds). "
-                    "The same command goes on from the last checkpoint, with the nodes that are there."
+                    f"The cluster has had no room for {layout} for {patience:g} s (node_wait_seconds). The same "
+                    "command goes on from the last checkpoint. Add workers=N to ask for no more than the nodes give."
                 )
         return outcome.result()

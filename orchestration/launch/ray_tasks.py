@@ -97,7 +97,7 @@ def _train_here(job: Job, layout: Layout, **group: Any) -> None:
     device = (
         torch.device("cuda", torch.cuda.current_device()) if layout.device == "cuda" else torch.device(layout.device)
     )
-    train(job, device, layout.spare_cores, **group)
+    train(job, device, layout, **group)
 
 
 @contextmanager

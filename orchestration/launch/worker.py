@@ -11,11 +11,12 @@ from cl_core.training.sequence import ALONE, Learner
 from orchestration.admission import require_recorded_data
 from orchestration.config.schema import Config
 from orchestration.launch.job import Job
+from orchestration.launch.layout import Layout
 from orchestration.launch.recorder import Recorder
 from orchestration.storage.record import record_failure
 
 
-def train(job: Job, device: torch.device, spare_cores: int, collectives: Collectives = ALONE) -> None:
+def train(job: Job, device: torch.device, layout: Layout, collectives: Collectives = ALONE) -> None:
     if not collectives.compute_once(job.should_start):
         return
     sys.path += [path for path in job.import_paths if path not in sys.path]
@@ -23,7 +24,7 @@ def train(job: Job, device: torch.device, spare_cores: int, collectives: Collect
         config = Config.model_validate(job.config)
         scenario = load_scenario(config.data, config.seed)
         require_recorded_data(job.folder, config, scenario)
-        learner = Learner(config, scenario, device, collectives, spare_cores)
+        learner = Learner(config, scenario, device, collectives, layout.spare_cores, runs_at_once=layout.at_once)
         recorder = Recorder(job, config, scenario)
         if snapshot := collectives.compute_once(recorder.starting_point):
             learner.restore(snapshot)

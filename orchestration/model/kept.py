@@ -16,7 +16,7 @@ from cl_core.errors import InputError
 from cl_core.models.continual import ContinualModel
 from cl_core.models.loading import backbone_fingerprint
 from cl_core.training.state import Progress, Snapshot
-from orchestration.config.layers import Overrides
+from orchestration.config.layers import Overrides, override_layer
 from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.launch.machine import device_here
@@ -43,6 +43,15 @@ class KeptModel:
 
     def config(self, overrides: Overrides = ()) -> Config:
         """It runs on this machine's device, whichever it was trained on."""
+        if fixed := override_layer(overrides).values.keys() - {
+            "device",
+            "train.precision",
+            "backbone.name",
+            "backbone.weights",
+        }:
+            raise InputError(
+                f"{min(fixed)} is part of the model. Only device, train.precision and backbone.* may be set."
+            )
         config = overridden(self.description["config"] | {"device": "auto"}, overrides)
         if backbone_fingerprint(config.backbone) != self.description["backbone_fingerprint"]:
             raise InputError(f"The model in {self.folder} was trained on other weights of {config.backbone.name}.")

@@ -16,10 +16,15 @@ def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise InputError(f"{path} exists already. Name a new or empty folder.")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(dir=target.parent, prefix=".perennial-")
+        scratch = tempfile.TemporaryDirectory(dir=target if target.exists() else target.parent, prefix=".perennial-")
     except OSError as error:
         raise InputError(f"{path} cannot be created: {error.strerror}.") from None
     with scratch:
         (draft := Path(scratch.name, "draft")).mkdir()
         yield draft
-        draft.replace(target)
+        if not target.exists():
+            draft.replace(target)
+            return
+        # It may be the working folder or a mount point, so it stays. The description marks a whole model.
+        for file in sorted(draft.iterdir(), key=lambda file: file.suffix == ".json"):
+            file.replace(target / file.name)

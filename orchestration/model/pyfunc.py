@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cl_core.data.decoding import decode
+from cl_core.data.decoding import as_rgb, decode
+from cl_core.errors import InputError
 from orchestration.model.kept import Predictor, open_image
 
 
@@ -20,6 +21,10 @@ class _Model:
         """Paths, encoded images or uint8 arrays, in a list or a frame's first column, to `label` and `probability`."""
         import pandas
 
+        if isinstance(model_input, str | os.PathLike | bytes | Image.Image):
+            model_input = [model_input]
+        if isinstance(model_input, np.ndarray) and model_input.ndim == 3 and model_input.shape[-1] in (3, 4):
+            model_input = [model_input]
         items = list(model_input.iloc[:, 0] if isinstance(model_input, pandas.DataFrame) else model_input)
         rows = []
         for start in range(0, len(items), 32):
@@ -33,7 +38,11 @@ def _as_image(item: Any) -> Image.Image:
         return open_image(Path(item))
     if isinstance(item, bytes):
         return decode(io.BytesIO(item))
-    return (item if isinstance(item, Image.Image) else Image.fromarray(np.asarray(item, np.uint8))).convert("RGB")
+    if isinstance(item, Image.Image):
+        return as_rgb(item)
+    if not (isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.ndim in (2, 3)):
+        raise InputError("An image must be a path, encoded bytes, or a uint8 array of (height, width[, channels]).")
+    return as_rgb(Image.fromarray(item))
 
 
 def _load_pyfunc(path: str) -> _Model:

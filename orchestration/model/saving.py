@@ -30,6 +30,7 @@ def describe_model(learner: Learner) -> dict[str, Any]:
         "preprocessing": {"size": model.backbone.image_size, "mean": mean, "std": std, **dict(experiment.images)},
         "class_names": scenario.class_names,
         "class_texts": scenario.class_texts,
+        "trains": bool(learner.progress.losses),
         "planned_tasks": model.task_count,
         "tasks": [
             {"name": task.name, "classes": [task.classes.start, task.classes.stop], "test_accuracy": accuracy}

@@ -106,4 +106,4 @@ def _coefficients(gallery: Gallery, values: np.ndarray, labels: np.ndarray, name
                 low, median, high = np.quantile(pairs, [0.1, 0.5, 0.9], axis=0)
                 (line,) = axes.plot(blocks, median, marker="o", markersize=3.5, label=label)
                 axes.fill_between(blocks, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-        axes.set(xlabel="block", ylabel="Cosine", xticks=blocks, ylim=(None, 1.02))
+        axes.set(xlabel="block", ylabel="Cosine", xticks=blocks)

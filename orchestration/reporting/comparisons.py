@@ -98,7 +98,7 @@ def _stability_gap(gallery: Gallery, groups: list[Group]) -> None:
                 curve(axes, points[:, 0].tolist(), [points[:, column]], group.label)
             for boundary in list(accumulate(groups[0].runs[0].results["steps"]))[:-1]:
                 axes.axvline(boundary + 0.5, color="0.85", zorder=0)
-            axes.set(title=title, xlabel="step", ylabel="Accuracy (%)")
+            axes.set(title=title, xlabel="step", ylabel="Accuracy (%)", xlim=(0, None), ylim=(-2, 102))
 
 
 def _spreads(groups: list[Group], figure: str) -> tuple[list[float], list[float] | None]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 
+from cl_core.errors import InputError
 from orchestration.data_progress import DataProgress
 from orchestration.reporting.close_up import draw_close_up
 from orchestration.reporting.comparisons import draw_comparisons
@@ -52,7 +53,11 @@ def write_report(
 
 def replace_report(out: Folder, files: dict[str, bytes]) -> None:
     """A list of the report's own files tells them from any that the user has put there."""
-    for stale in set(out.read_json(".files.json") or ()) - files.keys():
+    earlier = set(out.read_json(".files.json") or ())
+    if foreign := sorted(name for name in files.keys() - earlier if out.has(name)):
+        raise InputError(f"{out / foreign[0]} is not from a report, and would be overwritten. Name another --out.")
+    out.write_json(".files.json", sorted(earlier | files.keys()))  # first, in case this is interrupted
+    for stale in earlier - files.keys():
         out.delete(Path(stale).name)
     for name, content in files.items():
         out.write(name, content, durable=False)

@@ -20,6 +20,7 @@ class Row:
     overrides: list[str]
     published: dict[str, list[str]]
     """By benchmark: the accuracy and, if given, the forgetting, as printed."""
+    forgetting_comparable: bool
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,6 @@ class Item:
     rows: list[Row]
     metrics: list[str]
     """The keys of the results that the paper calls accuracy and forgetting."""
-    forgetting_note: str | None
-    """Why the published forgetting cannot be compared, if so."""
 
     def select(self, rows: Sequence[str], benchmarks: Sequence[str], laptop: bool) -> "Item":
         by_name = {row.name: row for row in self.rows}
@@ -49,9 +48,9 @@ def all_items() -> dict[str, Item]:
     for file in sorted(Path(__file__).with_name("published").glob("*.yaml")):
         paper = read_yaml(file)
         for key, item in paper["items"].items():
-            rows = [_row(name, paper["rows"].get(name), cells, item) for name, cells in item["rows"].items()]
+            rows = [_row(name, cells, item, paper) for name, cells in item["rows"].items()]
             name = f"{file.stem}-{key}"
-            items[name] = Item(name, item["title"], item["benchmarks"], rows, paper["metrics"], paper.get("forgetting"))
+            items[name] = Item(name, item["title"], item["benchmarks"], rows, paper["metrics"])
     return items
 
 
@@ -60,12 +59,13 @@ def find_item(name: str) -> Item:
     return items[_match(name, list(items), "a table or figure")]
 
 
-def _row(name: str, recipe: str | None, cells: list[str], item: dict[str, Any]) -> Row:
-    method, *overrides = (recipe or "").split() or [""]
+def _row(name: str, cells: list[str], item: dict[str, Any], paper: dict[str, Any]) -> Row:
+    method, *overrides = paper["rows"].get(name, "").split() or [""]
     published = {
         benchmark: cell.split(" / ") for benchmark, cell in zip(item["benchmarks"], cells, strict=False) if cell
     }
-    return Row(name, method or None, [*overrides, *item.get("overrides", [])], published)
+    comparable = paper["other_forgetting"] != "all" and name not in paper["other_forgetting"]
+    return Row(name, method or None, [*overrides, *item.get("overrides", [])], published, comparable)
 
 
 def _match(wanted: str, known: list[str], what: str) -> str:

@@ -1,34 +1,56 @@
 """The runs behind a table, and the table that they give."""
 
+import re
 from statistics import fmean
 from typing import Any
 
 from orchestration.config.layers import Layer, override_layer, recipe_layers
-from orchestration.config.resolve import explicit_values, resolve
+from orchestration.config.resolve import explicit_values, resolve, resolve_each
 from orchestration.reporting.tables import Table, mean_and_deviation
 from orchestration.reproduction.papers import Item, Row
 from orchestration.search.trial import folder_name
 
 SEEDS = 3
+_OTHER_FORMULA = (
+    "Forgetting has no gap where it is from EvoPrompt's paper. Those values seem to follow the authors' program, which "
+    "computes ((T − 1)·F − the last task's accuracy) / (T + 2) and not the F that the paper defines."
+)
+
+
+def family(benchmark: str) -> str:
+    return re.sub(r"-\d+$", "", benchmark)
 
 
 def cell_name(row: Row, benchmark: str) -> str:
-    """Tables that share a cell share its runs."""
-    return ",".join([str(row.method), benchmark, *(override.partition(".")[2] for override in row.overrides)])
+    """Tables that share a cell share its runs, and joint training is one cell for all task counts."""
+    where = family(benchmark) if "data.tasks=1" in row.overrides else benchmark
+    return ",".join([str(row.method), where, *(override.partition(".")[2] for override in row.overrides)])
 
 
 def plan_cells(item: Item, own: Layer, seeds: list[Any] | None) -> list[dict[str, Any]]:
     """A cell's `name`, its `settings`, and its `runs` as seeds by folder name."""
+    # A row's own settings come last: they are what makes it that row.
+    stacks = {
+        cell_name(row, benchmark): [
+            *recipe_layers(f"{row.method}/{benchmark}"),
+            own,
+            Layer(override_layer(row.overrides).values),
+        ]
+        for row in item.rows
+        for benchmark in item.benchmarks
+        if row.method
+    }
     cells = []
-    for row in filter(lambda row: row.method, item.rows):
-        for benchmark in item.benchmarks:
-            # A row's own settings come last: they are what makes it that row.
-            layers = [*recipe_layers(f"{row.method}/{benchmark}"), own, override_layer(row.overrides)]
-            settings, name = explicit_values(layers), cell_name(row, benchmark)
-            first = resolve([Layer(settings)]).seed
-            chosen = [resolve([Layer(settings | {"seed": seed})]).seed for seed in seeds or range(first, first + SEEDS)]
-            runs = {folder_name(f"{name},seed={seed}"): seed for seed in chosen}
-            cells.append({"name": name, "settings": settings, "runs": runs})
+    for (name, layers), config in zip(
+        stacks.items(), resolve_each(list(stacks.values())) if stacks else (), strict=True
+    ):
+        settings = explicit_values(layers)
+        chosen = [
+            resolve([Layer(settings | {"seed": seed})]).seed
+            for seed in seeds or range(config.seed, config.seed + SEEDS)
+        ]
+        runs = {folder_name(f"{name},seed={seed}"): seed for seed in chosen}
+        cells.append({"name": name, "settings": settings, "runs": runs})
     return cells
 
 
@@ -36,7 +58,8 @@ def comparison(item: Item, results: dict[str, list[dict[str, Any]]], changed: li
     """Ours beside the published figures. `results` holds each cell's finished runs."""
     published = any(row.published for row in item.rows)
     headings, rows = ["row", "benchmark", "seeds"], []
-    for title, has_gap in (("accuracy", True), ("forgetting", not item.forgetting_note)):
+    comparable = [True, any(row.forgetting_comparable for row in item.rows)]
+    for title, has_gap in zip(("accuracy", "forgetting"), comparable, strict=True):
         headings += [title, *([f"published {title}"] if published else []), *(["gap"] if published and has_gap else [])]
     for benchmark in item.benchmarks:
         for row in item.rows:
@@ -46,13 +69,14 @@ def comparison(item: Item, results: dict[str, list[dict[str, Any]]], changed: li
                 ours = [run[metric] for run in runs if run[metric] is not None]
                 theirs = [*row.published.get(benchmark, []), "-", "-"][position]
                 cells += [mean_and_deviation(ours), *([theirs] if published else [])]
-                if published and not (position and item.forgetting_note):
-                    cells.append(f"{fmean(ours) - float(theirs.split()[0]):+.2f}" if ours and theirs != "-" else "-")
+                has_gap = bool(ours) and theirs != "-" and (position == 0 or row.forgetting_comparable)
+                if published and comparable[position]:
+                    cells.append(f"{fmean(ours) - float(theirs.split()[0]):+.2f}" if has_gap else "-")
             if row.method or benchmark in row.published:
                 rows.append(cells)
     caption = "Percent: the mean ± the deviation over seeds, measured here unless marked as published."
-    if published and item.forgetting_note:
-        caption += f" {item.forgetting_note}"
+    if published and not all(row.forgetting_comparable for row in item.rows):
+        caption += f" {_OTHER_FORMULA}"
     if published and changed:
-        caption += f" These runs depart from the paper in {', '.join(changed)}."
+        caption += f" These runs have their own {', '.join(changed)}."
     return Table(item.name, item.title, caption, headings, rows)

@@ -18,7 +18,7 @@ def plan_stages(
     """The jobs that take the trials from one task to another. `records` holds theirs by name."""
     awaited: dict[Folder, Job] = {}
     jobs, cohorts = [], [1]
-    keys = [_opening_key(trial, records[trial.name]["fingerprints"]["data"]) for trial in trials]
+    keys = [_opening_key(trial, records[trial.name]["fingerprints"]) for trial in trials]
     users = Counter(keys)
     for trial, key in zip(trials, keys, strict=True):
         opening = _opening(trial, key, users[key], sweep)
@@ -36,8 +36,9 @@ def plan_stages(
     ]
 
 
-def _opening_key(trial: Trial, data_fingerprint: str) -> str:
-    first = json.dumps([trial.config.identity(through_task=1), data_fingerprint], sort_keys=True)
+def _opening_key(trial: Trial, fingerprints: dict[str, str]) -> str:
+    inputs = [fingerprints["data"], fingerprints["backbone"]]
+    first = json.dumps([trial.config.identity(through_task=1), inputs], sort_keys=True)
     return hashlib.sha256(first.encode()).hexdigest()[:16]
 
 

@@ -59,7 +59,8 @@ class Sweep:
         check_stops(self.record["stop_after"], trials)
         if self.search and not all(trial.config.data.validation for trial in trials):
             raise InputError("A search follows validation accuracy, so data.validation cannot be 0.")
-        records = check_runs(list(trials), self.session.terminal.warn)
+        earlier = self._trials[:1]  # a new round must have the first one's data and backbone
+        records = check_runs([*earlier, *trials], self.session.terminal.warn)[len(earlier) :]
         self._records |= {trial.name: record for trial, record in zip(trials, records, strict=True)}
         self._trials += trials
         return trials

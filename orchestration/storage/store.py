@@ -25,6 +25,12 @@ def refuse_credentials(location: str) -> None:
         )
 
 
+def require_plain_name(name: str) -> None:
+    reserved = name.startswith((".", "mlflow.db")) or name == "mlartifacts"
+    if reserved or not name.isprintable() or not 0 < len(name.encode()) <= 200 or {"/", "\\"} & set(name):
+        raise InputError(f"{name!r} cannot name a run. Use up to 200 characters, with no slash or leading dot.")
+
+
 class Store:
     def __init__(self, location: Location = None) -> None:
         text = os.fspath(location or os.environ.get("PERENNIAL_STORAGE") or DEFAULT_STORAGE)
@@ -38,9 +44,7 @@ class Store:
         """For what cannot live in an object store: locks, logs and MLflow's SQLite file."""
 
     def folder(self, name: str) -> Folder:
-        reserved = name.startswith((".", "mlflow.db")) or name == "mlartifacts"
-        if reserved or not name.isprintable() or not 0 < len(name.encode()) <= 200 or {"/", "\\"} & set(name):
-            raise InputError(f"{name!r} cannot name a run. Use up to 200 characters, with no slash or leading dot.")
+        require_plain_name(name)
         return self.root / name
 
     def shown(self, name: str) -> str:

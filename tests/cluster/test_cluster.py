@@ -86,6 +86,8 @@ def test_what_a_node_cannot_reach_or_the_cluster_cannot_supply_is_refused_before
     output = user.run(*run, "data.source=my photos", status=2)
     assert f"The node {worker.address} cannot read the data" in output
     assert "perennial upload" in output
+    Image.new("RGB", (8, 8), "blue").save(folder / "later.png")
+    assert "differs from /mnt/project/my photos" in user.run(*run, "data.source=my photos", status=2)
     assert "cpg-digits" not in user.run("perennial", "status")
 
 

@@ -118,7 +118,9 @@ def test_a_node_that_stays_away_is_a_clear_stop_that_resumes_on_the_others(clust
     cluster.worker.release()
     try:
         assert "has had no room for 2 workers" in finish(command, 1)
-        assert_goes_on(cluster, "away", cluster.user.start_sweep("away", "workers=1", "node_wait_seconds=1"))
+        assert_goes_on(
+            cluster, "away", cluster.user.start_sweep("away", "workers=1", "node_wait_seconds=1", recipe=["cpg/digits"])
+        )
     finally:
         cluster.worker.boot()
 

@@ -9,6 +9,7 @@ import pytest
 import ray.autoscaler
 import yaml
 
+from cl_core.errors import InputError
 from orchestration.cluster.file import find_cluster
 from orchestration.launch.layout import Layout, plan_layout
 from orchestration.launch.nodes import promised_nodes
@@ -53,3 +54,16 @@ def test_the_cluster_file_is_used_when_it_is_up_or_asked_for(head, state, argume
         (tmp_path / "ray").mkdir()
         (tmp_path / "ray/cluster-perennial.state").write_text(json.dumps({head: {"state": state}}))
     assert (find_cluster(**arguments) is not None) == used
+
+
+def test_a_run_that_was_sent_to_a_cluster_does_not_start_again_here_by_surprise(tmp_path):
+    (tmp_path / "cluster-results/s").mkdir(parents=True)
+    (tmp_path / "cluster-results/s/.cluster").write_text("cluster.yaml")
+    with pytest.raises(InputError, match="was last sent to the cluster"):
+        find_cluster(name="s")
+    assert find_cluster("none", name="s") is find_cluster(name="other") is None
+
+
+def test_another_projects_cluster_file_is_left_alone(tmp_path):
+    (tmp_path / "cluster.yaml").write_text("cluster_name: theirs\nprovider: {head_ip: head.example}\n")
+    assert find_cluster() is None

@@ -66,9 +66,9 @@ class User:
     def ray_up(self):
         return self.run("ray", "up", "--yes", "cluster.yaml")
 
-    def start_sweep(self, name, *more):
+    def start_sweep(self, name, *more, recipe=()):
         words = tiny_words(SETTINGS | {"method.name": "my_method:Faulty"})
-        return self.start(*SWEEP, *words, "--name", name, *more)
+        return self.start(*SWEEP[:2], *recipe, *SWEEP[2:], *words, "--name", name, *more)
 
     def assert_like_the_unbroken_sweep(self, name, head):
         table, histories = self.unbroken

@@ -1,5 +1,6 @@
 """A folder for each class, perhaps within folders for splits and domains."""
 
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from cl_core.errors import InputError
 
 Parts = tuple[str, ...]
 _ROLES = ("split", "domain", "class")
-_UNDECODED_IMAGES = (".heic", ".heif", ".svg", ".dcm", ".cr2", ".nef", ".dng", ".psd", ".jxl")
+UNDECODED_IMAGES = (".heic", ".heif", ".svg", ".dcm", ".cr2", ".nef", ".dng", ".psd", ".jxl")
 
 
 def read_folders(tree: Tree, pattern: str = "auto") -> ImageTable:
@@ -95,9 +96,10 @@ def _split_level(root: Path, places: set[Parts]) -> int | None:
 
 
 def _share_names(places: Collection[Parts], outer: int, inner: int) -> bool:
-    """Domains hold the same classes, whereas a class's own subfolders have names of their own."""
+    """Domains hold mostly the same classes, whereas a class's own subfolders have names of their own."""
     pairs = {(place[outer], composed(place[inner])) for place in places}
-    return len({name for _, name in pairs}) < len(pairs)
+    holders = Counter(name for _, name in pairs)
+    return 2 * sum(count > 1 for count in holders.values()) > len(holders)
 
 
 def _class_folders(tree: Tree, level: int, places: set[Parts]) -> list[str]:
@@ -112,7 +114,7 @@ def _passed_over(tree: Tree, used: list[str]) -> list[str]:
     if len(used) < len(tree.images):
         loose = sorted(set(tree.images) - set(used))
         notes.append(f"left out {counted(len(loose), 'image')} outside the class folders: {some(loose, 3)}.")
-    if foreign := [path for path in tree.other_files if path.lower().endswith(_UNDECODED_IMAGES)]:
+    if foreign := [path for path in tree.other_files if path.lower().endswith(UNDECODED_IMAGES)]:
         notes.append(f"left out {counted(len(foreign), 'image')} in formats that are not read: {some(foreign, 3)}.")
     return notes
 

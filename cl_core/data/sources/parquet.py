@@ -122,12 +122,16 @@ def _read_shard(file: Path, split: str | None, label_column: str) -> _Shard:
                     raise InputError(f"Row {texts[role].index(None) + 1} of {file} has no {role}.")
     if "label" not in texts:
         raise InputError(f"{file} has no label column. {listed} Name one with data.label_column.")
-    if split:
-        texts["split"] = [split] * len(texts["path"])
-    elif "split" in texts:
-        if unknown := [text for text in texts["split"] if text.lower() not in SPLITS]:
-            raise InputError(f"{file} has the split {unknown[0]!r}. Use train, test or val.")
+    unknown = [text for text in texts.get("split", ()) if text.lower() not in SPLITS]
+    if unknown and not split:
+        raise InputError(f"{file} has the split {unknown[0]!r}. Use train, test or val.")
+    if "split" in texts and not unknown:
         texts["split"] = [SPLITS[text.lower()] for text in texts["split"]]
+        # Hugging Face calls a lone table `train` whatever it holds, so only another name can contradict the column.
+        if split not in (None, SPLITS["train"]) and set(texts["split"]) - {split}:
+            raise InputError(f"The name of {file} and its split column disagree. Rename it, or drop the column.")
+    elif split:
+        texts["split"] = [split] * len(texts["path"])
     return _Shard(file, image, texts, classes)
 
 

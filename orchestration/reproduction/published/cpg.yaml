@@ -1,5 +1,6 @@
 # Figures as published by Lu et al. (AAAI 2025), in percent: accuracy / forgetting, for each benchmark in turn.
 metrics: [final_accuracy, forgetting]
+other_forgetting: [EvoPrompt]  # quoted from its own paper, which follows another formula
 rows:  # a method and its overrides. A row that is not here is shown as published only
   VPT-baseline: vpt
   VPT-CPG: cpg
@@ -15,7 +16,7 @@ rows:  # a method and its overrides. A row that is not here is shown as publishe
   MoE + Hw: cpg method.project_experts=false
   MoE + Hp: cpg method.project_routers=false
   eta 1: cpg method.eta=1
-  eta 0.99: cpg
+  eta 0.99: cpg method.eta=0.99
   eta 0.98: cpg method.eta=0.98
   eta 0.97: cpg method.eta=0.97
   IN-1K baseline: cpg-in1k method.name=vpt

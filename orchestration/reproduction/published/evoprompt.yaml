@@ -1,8 +1,6 @@
 # Figures as published by Kurniawan et al. (AAAI 2024), in percent: accuracy / forgetting, for each benchmark in turn.
 metrics: [task_mean_accuracy, signed_forgetting]
-forgetting: >-
-  Forgetting has no gap, because the published values seem to follow the authors' program, which computes
-  ((T − 1)·F − the last task's accuracy) / (T + 2) and not the F that the paper defines.
+other_forgetting: all  # the rows whose published forgetting follows another formula
 rows:  # a method and its overrides. A row that is not here is shown as published only
   FT-seq: finetune
   LP-seq: linear-probe

@@ -99,6 +99,7 @@ def test_class_names_stay_text_and_numbers_in_them_sort_by_value():
     [
         (["cat", "cat/more", "dog"], "different depths, in cat and in cat/more.*data.folders=class"),
         (["cat/tabby", "cat/manx", "dog/pug"], "not clear which folder.*data.folders"),
+        (["cat/manx", "cat/other", "dog/pug", "dog/other"], "not clear which folder"),
         (["."], "images, but no class folders"),
         (SPLITS, "images, but no class folders"),
         (crossed(["train", "test", "extra"], PETS), "'extra' among its splits"),

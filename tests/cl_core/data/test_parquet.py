@@ -49,6 +49,16 @@ def test_cifar_s_columns_are_found_and_a_lone_file_is_cut():
     assert scenario_of("c.parquet", label_column="coarse_label").class_names == ["a", "b"]
 
 
+def test_a_split_column_beats_the_name_of_a_lone_table_and_must_agree_with_any_other():
+    splits = ["train"] * 2 + ["test"] * 4
+    write_shard("hub/train-00000-of-00001.parquet", ["a", "b"] * 3, split=splits)
+    (task,) = scenario_of("hub").tasks
+    assert (len(task.rows["train"]), len(task.rows["test"])) == (2, 4)
+    write_shard("hub/test.parquet", ["a", "b"] * 3, split=splits)
+    with pytest.raises(InputError, match="split column disagree"):
+        scenario_of("hub")
+
+
 def test_loader_processes_are_sent_no_pixels():
     write_shard("c.parquet", [0, 1] * 100)
     assert len(pickle.dumps(scenario_of("c.parquet").table.images)) < 200 * len(png("a")) / 10

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.torch import load_file
 
 import orchestration
@@ -63,18 +64,22 @@ def test_learn_refuses_what_it_cannot_add_and_writes_nothing():
         ("two", [], "new", "knows .* already"),
         ("more", [], "old", "exists already"),
         ("more", ["backbone.image_size=16"], "new", "backbone.image_size is part of the model"),
+        (write_digits("one", NAMES[4:5]), [], "new", "add two or more at once"),
         ("nowhere", [], "new", "nowhere"),
     ]:
         with pytest.raises(InputError, match=message):
             orchestration.learn("old", data, changes, out=out)
-    assert sorted(path.name for path in Path().iterdir()) == ["faults", "more", "old", "runs", "two"]
+    assert sorted(path.name for path in Path().iterdir()) == ["faults", "more", "old", "one", "runs", "two"]
 
 
 def test_predict_writes_the_top_classes_as_inert_csv_and_names_what_it_cannot_read():
     train("photos", NAMES[:4])
     orchestration.export("photos", "model")
-    Path("photos/test/broken.png").write_text("not an image")
-    with pytest.raises(InputError, match=r"1 of 13 images were left out:\n  photos/test/broken.png"):
+    for name in ("broken.png", "phone.HEIC"):
+        Path("photos/test", name).write_text("not an image")
+    with pytest.raises(InputError, match="would be overwritten"):
+        orchestration.predict("model", "photos/test", csv="photos/test/broken.png")
+    with pytest.raises(InputError, match=r"2 of 14 images were left out:\n  photos/test/broken.png"):
         orchestration.predict("model", ["photos/test"], top_k=9, csv="labels.csv")
 
     with Path("labels.csv").open(newline="") as file:
@@ -95,6 +100,18 @@ def test_the_final_model_opens_from_mlflow_and_from_its_folder():
         frame = mlflow.pyfunc.load_model(uri).predict([row["path"] for row in expected])
         assert frame["label"].tolist() == [row["label"] for row in expected]
         assert frame["probability"].tolist() == pytest.approx([row["probability"] for row in expected])
+    model, pixels = mlflow.pyfunc.load_model("model"), np.array(Image.open(expected[0]["path"]).convert("RGB"))
+    assert model.predict(pixels)["label"].tolist() == [expected[0]["label"]]
+    with pytest.raises(InputError, match="uint8"):
+        model.predict([pixels / 255])
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(tmp_path, monkeypatch):
+    train("photos", NAMES[:2])
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    orchestration.export("photos", ".", storage=tmp_path / "runs")
+    assert sorted(path.name for path in Path().iterdir()) == ["MLmodel", "README.md", "model.json", "state.safetensors"]
 
 
 @pytest.mark.usefixtures("untracked")

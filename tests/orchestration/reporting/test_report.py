@@ -108,3 +108,11 @@ def test_a_single_task_whose_data_is_gone_still_gets_its_report(runs):
     assert page == Path("reports/a/report.html")
     assert read_csv(page.with_name("results.csv"))[0]["forgetting"] == "-"
     assert "need its data" in page.read_text()
+
+    assert orchestration.report("a") == page
+
+    Path("paper").mkdir()
+    Path("paper/results.tex").write_text("mine")
+    with pytest.raises(orchestration.InputError, match="would be overwritten"):
+        orchestration.report("a", out="paper")
+    assert [file.read_text() for file in Path("paper").iterdir()] == ["mine"]

@@ -7,7 +7,7 @@ import orchestration
 from orchestration import InputError
 from orchestration.config.layers import Layer
 from orchestration.reproduction.papers import all_items, find_item
-from orchestration.reproduction.plan import comparison, plan_cells
+from orchestration.reproduction.plan import cell_name, comparison, plan_cells
 from tests.tiny import TINY
 
 pytestmark = pytest.mark.usefixtures("runs")
@@ -30,11 +30,9 @@ def reproduce(item, **arguments):
 def test_every_cell_of_every_table_is_a_valid_recipe_with_three_seeds(name):
     item = find_item(name)
     cells = plan_cells(item, Layer({}), None)
-    assert len(cells) == len(item.benchmarks) * sum(row.method is not None for row in item.rows) > 0
-    assert len({run for cell in cells for run in cell["runs"]}) == 3 * len(cells)
-    assert len({json.dumps(cell["settings"]) for cell in cells if cell["settings"].get("data.tasks") != "1"}) == len(
-        [cell for cell in cells if cell["settings"].get("data.tasks") != "1"]
-    )
+    assert {cell["name"] for cell in cells} == {cell_name(r, b) for r in item.rows for b in item.benchmarks if r.method}
+    assert len({run for cell in cells for run in cell["runs"]}) == 3 * len(cells) > 0
+    assert len({json.dumps(cell["settings"], sort_keys=True) for cell in cells}) == len(cells)
 
 
 @pytest.mark.usefixtures("without_figures")
@@ -46,7 +44,7 @@ def test_ours_stands_beside_the_published_figure_and_tables_share_their_runs(run
     assert (lacking["seeds"], lacking["accuracy"], lacking["published accuracy"]) == ("published only", "-", "87.76")
     output = capsys.readouterr().out
     assert f"{fmean(ours) - 90.63:+.2f}" in output
-    assert "depart from the paper in backbone.name" in output
+    assert "have their own backbone.name" in output
     assert "90.63" in (runs / "paper-tables/cpg-table2/report.html").read_text()
 
     again = reproduce("cpg-table3", rows=["MoE", "VPT-CPG"], benchmarks=["cifar100-10"], seeds=[2024])
@@ -63,6 +61,10 @@ def test_evoprompts_forgetting_gets_a_note_and_no_gap():
     table = comparison(item, {"evoprompt,cifar100-10": [{"task_mean_accuracy": 88.0, "signed_forgetting": 6.5}]}, [])
     assert table.rows == [["EvoPrompt", "cifar100-10", "1", "88.00", "87.97 ± 0.30", "+0.03", "6.50", "2.60 ± 0.42"]]
     assert "Forgetting has no gap" in table.caption
+
+    quoted = find_item("cpg-table2").select(["EvoPrompt", "L2P"], ["cifar100-10"], laptop=False)
+    ours = {f"{method},cifar100-10": [{"final_accuracy": 88.0, "forgetting": 6.5}] for method in ("evoprompt", "l2p")}
+    assert [row[-1] for row in comparison(quoted, ours, []).rows] == ["-", "-1.13"]
 
 
 @pytest.mark.usefixtures("without_figures")
@@ -91,6 +93,7 @@ def test_a_cost_counts_every_pass_over_the_published_data(monkeypatch):
     ("item", "arguments", "message"),
     [
         ("cpg-table-1", {}, "Did you mean cpg-table1"),
+        ("cpg-table1", {}, "One data.source cannot serve cifar100 and domainnet"),
         ("cpg-table1", {"rows": ["CPG"]}, "not a row of cpg-table1"),
         ("cpg-table1", {"benchmarks": ["core50"]}, "They are: cifar100-10"),
         ("cpg-table1", {"benchmarks": ["cifar100-10"], "laptop": True}, "would be ignored"),

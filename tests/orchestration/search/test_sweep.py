@@ -3,7 +3,9 @@ from statistics import fmean, stdev
 
 import pyarrow.parquet as pq
 import pytest
+import timm
 from PIL import Image
+from safetensors.torch import save_file
 
 import orchestration
 from orchestration import InputError, TrainingFailed
@@ -127,3 +129,14 @@ def test_a_grid_over_several_keys_and_methods_keeps_its_trials_apart(runs):
     result = sweep(grid={"method.name": ["vpt", "tests.faulty:Faulty"], "train.lr_drops": ["", "0.2,0.5"]})
     assert len({row["trial"] for row in result.trials}) == len(list(runs.glob("s/trials/*"))) == 4
     assert [row["train.lr_drops"] for row in result.trials] == [[], [0.2, 0.5]] * 2
+
+
+def test_a_finished_sweep_cannot_grow_on_other_backbone_weights_or_by_an_override(tmp_path):
+    changes = {"backbone.weights": "weights.safetensors"}
+    save_file(timm.create_model("test_vit").state_dict(), tmp_path / "weights.safetensors")
+    sweep(etas=[1], changes=changes)
+    with pytest.raises(InputError, match=r"sweeps method\.eta"):
+        orchestration.resume("s", ["method.eta=0.5"])
+    save_file(timm.create_model("test_vit").state_dict(), tmp_path / "weights.safetensors")
+    with pytest.raises(InputError, match="other weights"):
+        sweep(etas=[0.5], changes=changes)
