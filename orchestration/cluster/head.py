@@ -115,7 +115,8 @@ def has_gpus(_: dict[str, Any]) -> bool | None:
 
     from orchestration.launch.nodes import listed_host_count, promised_nodes
 
-    alive = list_nodes(_ADDRESS, filters=[("state", "=", "ALIVE")], limit=10_000)
+    # With a filter, Ray takes the dead nodes that it left out for missing output, and raises.
+    alive = [node for node in list_nodes(_ADDRESS, limit=10_000) if node["state"] == "ALIVE"]
     if any(node["resources_total"].get("GPU") for node in alive) or any(node.gpus for node in promised_nodes()):
         return True
     return None if len(alive) < listed_host_count() else False
