@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,25 @@ def lost_node_count() -> int:
     import ray
 
     return sum(not node["Alive"] for node in ray.nodes())
+
+
+def free_abandoned_devices() -> None:
+    """Ray Train leaves its reservation behind if its job ends while it waits for nodes, and Ray then keeps it for ever.
+
+    Only reservations that should have ended with their job are removed. Listing them needs Ray's dashboard.
+    """
+    import ray
+    from ray.util.placement_group import PlacementGroup, remove_placement_group
+    from ray.util.state import list_jobs, list_placement_groups
+
+    everything: dict[str, Any] = {"limit": 10_000, "raise_on_missing_output": False, "timeout": 10}
+    with suppress(Exception):
+        groups = list_placement_groups(detail=True, **everything)
+        if held := [group for group in groups if group["state"] != "REMOVED" and not group["is_detached"]]:
+            ended = {job["job_id"] for job in list_jobs(**everything) if job["status"] not in ("PENDING", "RUNNING")}
+            for group in held:
+                if group["creator_job_id"] in ended:
+                    remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group["placement_group_id"])))
 
 
 def listed_host_count() -> int:

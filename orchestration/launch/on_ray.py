@@ -16,7 +16,13 @@ from orchestration.launch.cluster import existing_cluster, own_cluster, uses_exi
 from orchestration.launch.job import Job
 from orchestration.launch.layout import Layout, Node, count, plan_layout
 from orchestration.launch.machine import this_machine
-from orchestration.launch.nodes import alive_nodes, listed_host_count, lost_node_count, promised_nodes
+from orchestration.launch.nodes import (
+    alive_nodes,
+    free_abandoned_devices,
+    listed_host_count,
+    lost_node_count,
+    promised_nodes,
+)
 from orchestration.launch.ray_tasks import run_with_train, run_with_tune
 from orchestration.launch.startup_check import check_other_nodes
 from orchestration.storage.folder import Folder
@@ -55,6 +61,7 @@ class OnRay:
 
     def check(self, jobs: list[Job]) -> None:
         if self._joined:
+            free_abandoned_devices()
             check_other_nodes(jobs, Folder(self._root.location))
 
     def start(self) -> None:
