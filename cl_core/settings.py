@@ -36,7 +36,7 @@ class Settings(BaseModel):
         reasons = dict(self.ignored())
         for name, value in self:
             if isinstance(value, Settings):
-                reasons |= {f"{name}.{key}": reason for key, reason in value.all_ignored().items()}
+                reasons = {f"{name}.{key}": reason for key, reason in value.all_ignored().items()} | reasons
         return reasons
 
     def leaves(self) -> Iterator[tuple[str, Any, FieldInfo]]:

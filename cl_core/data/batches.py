@@ -1,6 +1,6 @@
 """Reads batches of a scenario's images onto the device."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,6 +24,8 @@ class Batch:
     """(n,), numbered in order of arrival."""
     seeds: tuple[int, ...] = ()
     """In training, one per image and pass. It does not depend on the batch or worker that the image is in."""
+    memory: dict[str, Tensor] | None = None
+    """Held-out batches come again after every task, each with the same dictionary."""
 
     def __len__(self) -> int:
         return len(self.images)
@@ -36,6 +38,19 @@ class Batch:
         """Standard normal values (n, *shape), decided by each image's seed."""
         draws = np.stack([random_for(seed, "noise").standard_normal(shape) for seed in self.seeds])
         return torch.from_numpy(draws).to(self.images.dtype).to(self.images.device)
+
+    def choose(self, count: int, among: int) -> Tensor:
+        """(n, count) distinct numbers below `among`, decided by each image's seed."""
+        draws = np.stack([random_for(seed, "choice").permutation(among)[:count] for seed in self.seeds])
+        return torch.from_numpy(draws).to(self.images.device)
+
+    def remembered(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """For a value that no training can change, such as the frozen backbone's own features."""
+        if self.memory is None:
+            return compute()
+        if name not in self.memory:
+            self.memory[name] = compute().clone()
+        return self.memory[name]
 
 
 @dataclass(frozen=True)
@@ -71,6 +86,7 @@ class BatchReader:
         dtype: torch.dtype,
         processes: int,
     ) -> None:
+        self._transform = transform
         self._labels = torch.from_numpy(scenario.labels)
         self._mean, self._std = (torch.tensor(v, dtype=dtype, device=device).view(3, 1, 1) for v in mean_and_std)
         self._requests: list[Request] = []
@@ -93,6 +109,7 @@ class BatchReader:
             if isinstance(pixels, InputError):
                 raise pixels
             images = pixels.to(self._mean.device, non_blocking=True).to(self._mean.dtype)
+            images = self._transform.finish(images, request.seeds)
             labels = self._labels[list(request.rows)].to(self._mean.device)
             yield Batch((images / 255 - self._mean) / self._std, labels, request.seeds)
 

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from cl_core.data.batch_transforms import draw_view, resample
 from cl_core.seeding import seeded
 from cl_core.settings import Settings
 
@@ -21,6 +22,9 @@ class ImageSettings(Settings):
     augment: list[Augmentation] = Field(default=[])
     """Training augmentations, applied in this order. `crop` is a random resized crop; without it, training
     images are resized as test images are."""
+    batch_crop_from: PositiveInt | None = None
+    """Loaders stretch training images to this side and apply the other augmentations, and `crop` and `flip` are then
+    done in batches on the device. For CIFAR-100, 32 spares the loaders all resizing."""
     resize: Literal["stretch", "short-side"] = "stretch"
     """For evaluation: `stretch` the image to a square, or scale its `short-side`. The centre is then cut out."""
     centre_share: Annotated[float, Field(gt=0, le=1)] = 1.0
@@ -29,6 +33,9 @@ class ImageSettings(Settings):
     """For that resizing. The random crop is always bilinear."""
     normalize: Literal["backbone", "imagenet", "none"] = "backbone"
     """Whose mean and deviation are applied to pixels in [0, 1]."""
+
+    def ignored(self) -> dict[str, str]:
+        return {} if "crop" in self.augment else {"batch_crop_from": "images.augment has no crop"}
 
     def mean_and_std(self, backbone_mean: Channels, backbone_std: Channels) -> tuple[Channels, Channels]:
         return {
@@ -55,11 +62,15 @@ class Transform:
             "jitter": T.RandomApply([T.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.5),
             "greyscale": T.RandomGrayscale(p=0.2),
         }
-        steps = [augmentations[name] for name in settings.augment]
+        self._size, self._augment = size, settings.augment
+        self._batch_side = settings.batch_crop_from if "crop" in settings.augment else None
+        if self._batch_side:
+            steps = [T.Resize((self._batch_side, self._batch_side))]
+            steps += [augmentations[name] for name in settings.augment if name not in ("crop", "flip")]
+        else:
+            steps = [augmentations[name] for name in settings.augment] + ([] if "crop" in settings.augment else resize)
         self._evaluation: Callable[[Image.Image], Image.Image] = T.Compose(resize)
-        self._training: Callable[[Image.Image], Image.Image] = T.Compose(
-            steps if "crop" in settings.augment else steps + resize
-        )
+        self._training: Callable[[Image.Image], Image.Image] = T.Compose(steps)
 
     def __call__(self, image: Image.Image, seed: int | None = None) -> Tensor:
         """With a seed, the augmented view that belongs to it; without one, the evaluation view."""
@@ -69,3 +80,9 @@ class Transform:
             with seeded(seed):
                 view = self._training(image)
         return torch.from_numpy(np.array(view)).permute(2, 0, 1)
+
+    def finish(self, images: Tensor, seeds: tuple[int, ...]) -> Tensor:
+        """What is left to do once the views are a batch of floats on the device."""
+        if not (seeds and self._batch_side):
+            return images
+        return resample(images, [draw_view(seed, self._augment) for seed in seeds], self._size)

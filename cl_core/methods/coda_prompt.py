@@ -68,7 +68,7 @@ class CodaPrompt(Method):
 
     def forward(self, batch: Batch) -> Output:
         backbone, tokens = self.backbone, self.backbone.embed(batch.images)
-        query = backbone.final_norm(backbone.class_token(tokens))
+        query = backbone.final_norm(self.query(batch, tokens))
         weightings, keys = self._all("weightings"), F.normalize(self._all("keys"), dim=-1)
         # cos(q ⊙ a, k) for all (blocks, n, components), without forming each q ⊙ a.
         cosines = query @ (weightings * keys).mT / (query**2 @ (weightings**2).mT).clamp(min=1e-24).sqrt()

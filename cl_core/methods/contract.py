@@ -90,6 +90,10 @@ class Method(nn.Module):
         """Features for training and prediction alike. It must not read `batch.labels` in evaluation mode."""
         return Output(self.backbone(batch.images))
 
+    def query(self, batch: Batch, tokens: Tensor) -> Tensor:
+        """The class token of a pass without prompts. The backbone must be frozen: a test image's is computed once."""
+        return batch.remembered("query", lambda: self.backbone.class_token(tokens))
+
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Tensor:
         """Per image, among the current task's classes only."""
         logits = self.heads.newest(features) / self.settings.temperature

@@ -45,7 +45,7 @@ class DualPrompt(KeyMatching):
 
     def forward(self, batch: Batch) -> Output:
         tokens = self.backbone.embed(batch.images)
-        cosines = self.cosines(tokens, torch.stack(list(self.keys)))
+        cosines = self.cosines(batch, tokens, torch.stack(list(self.keys)))
         if self.training:
             match, experts = cosines[:, -1], self.experts[-1][None]
         else:

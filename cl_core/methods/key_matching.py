@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
+from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, MethodSettings
 
@@ -35,9 +36,9 @@ class KeyMatching(Method):
         for parameter in self.heads.layers[-1].parameters():
             nn.init.zeros_(parameter)
 
-    def cosines(self, tokens: Tensor, keys: Tensor) -> Tensor:
+    def cosines(self, batch: Batch, tokens: Tensor, keys: Tensor) -> Tensor:
         """(n, keys), from the embedded images."""
-        query = self.backbone.final_norm(self.backbone.class_token(tokens))
+        query = self.backbone.final_norm(self.query(batch, tokens))
         return F.normalize(query, dim=-1) @ F.normalize(keys, dim=-1).T
 
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:

@@ -40,7 +40,7 @@ class L2P(KeyMatching):
 
     def forward(self, batch: Batch) -> Output:
         backbone, tokens = self.backbone, self.backbone.embed(batch.images)
-        match, chosen = self.cosines(tokens, self.keys).topk(self.settings.top_k)
+        match, chosen = self.cosines(batch, tokens, self.keys).topk(self.settings.top_k)
         prompt_positions = slice(tokens.shape[1], None)
         # Unlike indexing's, this lookup's gradient is summed in a fixed order on a CPU, so resuming stays exact.
         prompts = F.embedding(chosen, self.prompts.flatten(1)).view(len(batch), -1, backbone.width)

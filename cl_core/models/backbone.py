@@ -1,6 +1,7 @@
 """A frozen timm vision transformer that takes prompts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -38,7 +39,10 @@ class Backbone(nn.Module):
         self.image_size, self.mean, self.std = image_size, mean, std
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
+        self.patches: int = vit.patch_embed.num_patches
         self.bf16 = False
+        self._kept_patches: Tensor | None = None
+        self._attend = _attend_to_prompt
         self._padding = vit.patch_embed.img_size[0] - image_size
         self._standard_blocks = all(
             type(block) is Block and type(block.attn) is Attention and block.attn.gate is None for block in vit.blocks
@@ -58,7 +62,26 @@ class Backbone(nn.Module):
     def embed(self, images: Tensor) -> Tensor:
         """The tokens (n, count, width) that enter the first block, class token first."""
         with self._autocast(images):
-            return self._embed(images)[0].to(images.dtype)
+            tokens = self._embed(images)[0].to(images.dtype)
+        if self._kept_patches is None:
+            return tokens
+        leading, patches = tokens.split([tokens.shape[1] - self.patches, self.patches], dim=1)
+        return torch.cat([leading, patches.take_along_dim(self._kept_patches[..., None], dim=1)], dim=1)
+
+    @contextmanager
+    def keeping(self, patches: Tensor | None) -> Iterator[None]:
+        """Within the block, `embed` gives only these patches (n, count) of each image. None keeps them all."""
+        self._kept_patches = patches
+        try:
+            yield
+        finally:
+            self._kept_patches = None
+
+    def compile_blocks(self) -> None:
+        """All standard blocks share one compiled function, so compiling costs the same at any depth."""
+        if not self._standard_blocks:
+            raise InputError("train.compile needs timm's standard ViT block, which this backbone lacks. Remove it.")
+        self._attend = torch.compile(_attend_to_prompt, recompile_limit=64)
 
     def class_token(self, tokens: Tensor, prompt_for: PromptSource | None = None) -> Tensor:
         """From embedded tokens, the class token (n, width) that leaves the last block."""
@@ -77,7 +100,7 @@ class Backbone(nn.Module):
         """
         with self._autocast(tokens):
             if self._standard_blocks:
-                return _attend_to_prompt(self.vit.blocks[index], tokens, prompt, keep)
+                return self._attend(self.vit.blocks[index], tokens, prompt, keep)
             assert not isinstance(prompt, Prefix), "see require_prefixes"
             return self._run_joined(index, tokens, prompt)[:, : tokens.shape[1]][:, keep]
 

@@ -1,21 +1,34 @@
 """A closed-form classifier from each class's mean feature and one pooled within-class covariance."""
 
+from typing import Annotated
+
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from cl_core.models.class_sums import added, class_sums
+from cl_core.models.drift import moved
 from cl_core.precision import to_float64
-from cl_core.settings import Settings
+from cl_core.settings import FROM_SECOND_TASK, Settings
 
 
 class GaussianSettings(Settings):
     shrinkage: PositiveFloat = 0.3
     """This share of the mean variance is added to the covariance's diagonal."""
+    follow_drift: Annotated[bool, FROM_SECOND_TASK] = False
+    """Move old classes' statistics as each task moved its own images' features. It costs a forward pass over them."""
+    drift_shrinkage: Annotated[PositiveFloat, FROM_SECOND_TASK] = 0.3
+    """The ridge of that estimate, as a share of the features' mean variance. A large one leaves only a shift."""
+
+    def ignored(self) -> dict[str, str]:
+        return {} if self.follow_drift else {"drift_shrinkage": "gaussian.follow_drift is off"}
 
 
 class GaussianClassifier:
     """Its sums are gathered at the end of each class's own task, so they hold as long as old features stay still."""
+
+    WEIGHTS = ("weight", "bias")
 
     def __init__(self, settings: GaussianSettings) -> None:
         self.settings = settings
@@ -23,16 +36,12 @@ class GaussianClassifier:
 
     @staticmethod
     def sums(features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
-        features = to_float64(features)
-        members = F.one_hot(labels, classes).to(features.device).double()
-        return {"counts": members.sum(0), "class_sums": members.T @ features, "products": features.T @ features}
+        return class_sums(to_float64(features), labels, classes)
 
     def fitted(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The state after adding one task's sums."""
-        state = {name: value.clone() for name, value in sums.items()}
-        for name, total in state.items():
-            if name in self.state:
-                total[: len(self.state[name])] += self.state[name]
+        """The state after adding one task's sums, which may include its `drift_sums`."""
+        earlier = moved(self.state, sums, self.settings.drift_shrinkage) if "drift.inputs" in sums else self.state
+        state = added(earlier, sums)
         means = state["class_sums"] / state["counts"][:, None].clamp(min=1)
         covariance = (state["products"] - means.T @ state["class_sums"]) / state["counts"].sum()
         # With one image a class there is no variance, and the floor makes this the nearest mean.

@@ -1,5 +1,6 @@
 """Tests the model on the tasks so far, among all classes seen."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property, partial
 
@@ -16,6 +17,7 @@ from cl_core.training.state import Progress
 class Evaluation:
     def __init__(self, model: ContinualModel, scenario: Scenario, images: ShardedImages, batch_size: int) -> None:
         self.model, self.scenario, self.images, self.batch_size = model, scenario, images, batch_size
+        self._memories: dict[bytes, defaultdict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
 
     def after(self, newest: Task, progress: Progress) -> None:
         for split in sorted(newest.rows.keys() - {"train"}):
@@ -51,7 +53,9 @@ class Evaluation:
         tasks = [task for task in self.scenario.tasks[: newest.index + 1] if split in task.rows]
         distinct = {task.rows[split].tobytes(): task for task in tasks}
         sums = {
-            key: images.sum_over(task.rows[split], partial(_count, scores_of, task.classes), self.batch_size)
+            key: images.sum_over(
+                task.rows[split], partial(_count, scores_of, task.classes), self.batch_size, self._memories[key]
+            )
             for key, task in distinct.items()
         }
         return [sums[task.rows[split].tobytes()] for task in tasks]

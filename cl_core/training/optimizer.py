@@ -12,7 +12,8 @@ class TaskOptimizer:
         trained = {name: parameter for name, parameter in method.named_parameters() if parameter.requires_grad}
         self.names, self.parameters = list(trained), list(trained.values())
         self.method, self.settings = method, settings
-        self.adam = torch.optim.Adam(self.parameters, lr=settings.lr, weight_decay=settings.weight_decay)
+        fused = self.parameters[0].is_cuda
+        self.adam = torch.optim.Adam(self.parameters, lr=settings.lr, weight_decay=settings.weight_decay, fused=fused)
 
     @torch.no_grad()
     def step(self, epoch: int) -> None:

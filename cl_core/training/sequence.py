@@ -1,6 +1,7 @@
 """The one loop: for each task, begin, train, consolidate, evaluate and checkpoint."""
 
 import copy
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -67,7 +68,7 @@ class Learner:
     ) -> None:
         """`planned_tasks` is the length that the sequence first had, where tasks have been added since.
 
-        `runs_at_once` is how many runs like this one share the machine's memory.
+        `runs_at_once` is how many runs like this one share the device's memory.
         """
         self.experiment, self.scenario, self.collectives = experiment, scenario, collectives
         self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device)
@@ -76,11 +77,14 @@ class Learner:
         self._clock = time.monotonic()
 
         backbone, train = self.model.backbone, experiment.train
+        if train.compile:
+            backbone.compile_blocks()
         processes = spare_cores if train.loader_processes == "auto" else train.loader_processes
         self._images = ShardedImages(self.model.reader(scenario, processes), collectives)
         fitting = train.micro_batch_size
-        fitting = images_that_fit(backbone, device, collectives.size * runs_at_once) if fitting == "auto" else fitting
-        self._gradient = BatchGradient(self.model.method, collectives, fitting)
+        sharing = runs_at_once * (1 if device.type == "cuda" else collectives.size)
+        fitting = images_that_fit(backbone, device, sharing) if fitting == "auto" else fitting
+        self._gradient = BatchGradient(self.model.method, collectives, fitting, train.drop_patches)
         self._evaluation_batch = min(fitting, max(train.batch_size, 64))
         self._evaluation = Evaluation(self.model, scenario, self._images, self._evaluation_batch)
 
@@ -146,9 +150,7 @@ class Learner:
             for shard in self._images.epoch(task, self.experiment.seed, epoch, settings.batch_size, skip):
                 losses = self._gradient.compute(shard, optimizer.parameters)
                 optimizer.step(epoch)
-                progress.step += 1
-                for name, value in losses.items():
-                    progress.losses.setdefault(name, []).append(value)
+                self._record(losses)
                 if settings.evaluate_steps and (progress.step - 1) % settings.evaluate_steps == 0:
                     self._evaluation.within(task, progress)
                 verdict = self._ask(listener)
@@ -159,6 +161,15 @@ class Learner:
                     return False
             skip = 0
         return True
+
+    def _record(self, losses: dict[str, Tensor]) -> None:
+        """The one place where a step waits for the device, after all its work has been queued."""
+        values = torch.stack(list(losses.values())).tolist()
+        if not math.isfinite(sum(values)):
+            raise Diverged(f"the loss is {sum(values)}")
+        self.progress.step += 1
+        for name, value in zip(losses, values, strict=True):
+            self.progress.losses.setdefault(name, []).append(value)
 
     def _ask(self, listener: Listener) -> Next:
         return self.collectives.compute_once(lambda: listener.advanced(self.progress))

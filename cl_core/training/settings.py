@@ -23,8 +23,12 @@ class TrainSettings(Settings):
     """Coupled: it is added to the gradient."""
     clip_norm: PositiveFloat | None = None
     """Clip the norm of the whole gradient to this."""
+    drop_patches: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """In training, each image loses this share of its patch tokens, at random. A step gets cheaper by about as much."""
     precision: Literal["auto", "bf16", "float32", "float64"] = "auto"
     """`auto` is bf16 on GPUs that have it, and float32 elsewhere. bf16 applies within the backbone only."""
+    compile: Annotated[bool, NEVER] = False
+    """Run the backbone's blocks through `torch.compile`. It takes minutes to start, and changes the rounding."""
     micro_batch_size: Annotated[PositiveInt | Literal["auto"], NEVER] = "auto"
     """The most images whose activations a worker holds at once. `auto` fits the device's memory."""
     loader_processes: Annotated[NonNegativeInt | Literal["auto"], NEVER] = "auto"

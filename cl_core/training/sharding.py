@@ -1,7 +1,7 @@
 """Divides a task's images into batches, and each batch among the workers."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -46,15 +46,22 @@ class ShardedImages:
 
     @torch.no_grad()
     def sum_over(
-        self, rows: np.ndarray, measure: Callable[[Batch], dict[str, Tensor]], batch_size: int
+        self,
+        rows: np.ndarray,
+        measure: Callable[[Batch], dict[str, Tensor]],
+        batch_size: int,
+        memories: Mapping[int, dict[str, Tensor]] | None = None,
     ) -> dict[str, Tensor]:
-        """Sum `measure` over the unaugmented images, each exactly once: float64, on the CPU."""
+        """Sum `measure` over the unaugmented images, each exactly once: float64, on the CPU.
+
+        `memories` gives each batch, by its number, its `memory`.
+        """
         share = rows[self.collectives.share(len(rows))].tolist()
         mine = share or rows[:1].tolist()
         requests = [Request(tuple(mine[start : start + batch_size])) for start in range(0, len(mine), batch_size)]
         sums: dict[str, Tensor] = {}
-        for batch in self.reader.read(requests):
-            for name, value in measure(batch).items():
+        for number, batch in enumerate(self.reader.read(requests)):
+            for name, value in measure(batch if memories is None else replace(batch, memory=memories[number])).items():
                 sums[name] = sums[name].add_(to_float64(value)) if name in sums else to_float64(value).clone()
         totals = self.collectives.sum([value if share else torch.zeros_like(value) for value in sums.values()])
         if not all(total.isfinite().all() for total in totals):

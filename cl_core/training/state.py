@@ -40,7 +40,7 @@ class Progress:
 class Snapshot:
     progress: Progress
     tensors: dict[str, Tensor]
-    """Named `method.*`, `classifier.*` and, within a task, `optimizer.*`. The frozen backbone is not among them."""
+    """Named `method.*`, `classifier.*` and, within a task, `optimizer.*` and `before.*`. Never the frozen backbone."""
 
     def part(self, owner: str) -> dict[str, Tensor]:
         prefix = f"{owner}."

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from cl_core.experiment import Experiment
 from cl_core.settings import NEVER
@@ -13,6 +13,8 @@ class Config(Experiment):
     """Processes that share each batch of a run or trial. `auto` divides the devices among the trials."""
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], NEVER] = "auto"
     """`auto` is `cuda` where there is a GPU, else `cpu`."""
+    trials_per_gpu: Annotated[Annotated[int, Field(ge=1, le=16)], NEVER] = 1
+    """Let so many small trials of one worker share a GPU, where trials outnumber the GPUs."""
     retries: Annotated[NonNegativeInt, NEVER] = 2
     """How often Ray restarts a crashed run or trial from its checkpoint. Bad input and NaN are never retried."""
     node_wait_seconds: Annotated[NonNegativeFloat, NEVER] = 600.0

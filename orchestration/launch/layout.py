@@ -28,6 +28,8 @@ class Layout:
     """Trials."""
     cores: float
     """Per worker. Below 1 where workers outnumber the cores."""
+    per_gpu: int = 1
+    """Trials that share a GPU."""
 
     @property
     def threads(self) -> int:
@@ -41,7 +43,7 @@ class Layout:
     @property
     def resources(self) -> dict[str, float]:
         """What Ray reserves for a worker."""
-        return {"GPU": 1} if self.device == "cuda" else {"CPU": self.cores}
+        return {"GPU": math.floor(100 / self.per_gpu) / 100} if self.device == "cuda" else {"CPU": self.cores}
 
     def fits(self, nodes: list[Node]) -> bool:
         """Whether one trial's workers can be placed."""
@@ -50,7 +52,8 @@ class Layout:
         return sum(node.cores * 100 // round(self.cores * 100) for node in nodes) >= self.workers
 
     def __str__(self) -> str:
-        each = "1 GPU" if self.device != "cpu" else count(self.cores, "core")
+        gpu = "1 GPU" if self.per_gpu == 1 else f"1/{self.per_gpu} GPU"
+        each = count(self.cores, "core") if self.device == "cpu" else gpu
         return f"{count(self.workers, 'worker')} with {each}{' each' if self.workers > 1 else ''}"
 
 
@@ -58,7 +61,9 @@ def count(number: float, noun: str) -> str:
     return f"{number:g} {noun}{'' if number == 1 else 's'}"
 
 
-def plan_layout(nodes: list[Node], device: str, workers: int | str, trials: int, batch_size: int) -> Layout:
+def plan_layout(
+    nodes: list[Node], device: str, workers: int | str, trials: int, batch_size: int, trials_per_gpu: int = 1
+) -> Layout:
     cores, gpus = sum(node.cores for node in nodes), sum(node.gpus for node in nodes)
     if device == "auto":
         device = "cuda" if gpus else "cpu"
@@ -75,7 +80,10 @@ def plan_layout(nodes: list[Node], device: str, workers: int | str, trials: int,
         raise InputError(f"workers is {workers}, but each needs its own GPU. Use {slots} or fewer.")
     at_once = min(trials, max(1, slots // workers))
     if device == "cuda":
-        return Layout(device, workers, at_once, min(node.cores // node.gpus for node in nodes if node.gpus))
+        # NCCL refuses two workers of one group on one GPU, so only lone workers share.
+        per_gpu = min(trials_per_gpu, math.ceil(trials / gpus)) if workers == 1 else 1
+        cores_each = min(node.cores // (node.gpus * per_gpu) for node in nodes if node.gpus)
+        return Layout(device, workers, min(trials, at_once * per_gpu), cores_each, per_gpu)
     return Layout(device, workers, at_once, _cores_each(nodes, workers * at_once))
 
 

@@ -57,7 +57,9 @@ class OnRay:
 
     def layout(self, config: Config, trials: int) -> Layout:
         self._nodes = self._nodes or (self._gather(config) if self._joined else [this_machine(config.device)])
-        return plan_layout(self._nodes, config.device, config.workers, trials, config.train.batch_size)
+        return plan_layout(
+            self._nodes, config.device, config.workers, trials, config.train.batch_size, config.trials_per_gpu
+        )
 
     def check(self, jobs: list[Job]) -> None:
         if self._joined:

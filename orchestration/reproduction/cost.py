@@ -29,7 +29,9 @@ class CostModel:
 
     def seconds(self, config: Config) -> float:
         """Training, one more pass over the training images, and testing after each task. Decoding is left out."""
-        key = repr((config.method.identity(through_task=1), config.backbone, config.train.precision))
+        key = repr(
+            (config.method.identity(through_task=1), config.backbone, config.train.precision, config.train.drop_patches)
+        )
         if key not in self._rates:
             self._rates[key] = _seconds_per_image(config)
         training, forward = self._rates[key]
@@ -61,8 +63,10 @@ def _seconds_per_image(config: Config) -> tuple[float, float]:
     images = torch.randn(count, 3, size, size, dtype=model.dtype, device=device)
     batch = Batch(images, torch.arange(count, device=device) % 2, tuple(range(count)))
     parameters = [parameter for parameter in model.method.parameters() if parameter.requires_grad]
-    gradient = BatchGradient(model.method.train(), ALONE, count)
-    training = _time(lambda: gradient.compute(Shard(batch, count), parameters)) if parameters else 0.0
+    gradient = BatchGradient(model.method.train(), ALONE, count, config.train.drop_patches)
+    training = (
+        _time(lambda: gradient.compute(Shard(batch, count), parameters).popitem()[1].item()) if parameters else 0.0
+    )
     with torch.no_grad():
         forward = _time(lambda: model.method.eval()(batch).features.sum().item())
     return training / count, forward / count

@@ -46,8 +46,7 @@ class EvoPrompt(Method):
     def trace(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """Features, and each layer's outputs (blocks, n, units)."""
         backbone, tokens = self.backbone, self.backbone.embed(batch.images)
-        query = backbone.class_token(tokens)
-        hidden = F.relu(query @ self.keys.mT)
+        hidden = F.relu(self.query(batch, tokens) @ self.keys.mT)
         outputs = hidden @ self.values.mT
         *staying, last = outputs.unflatten(-1, (self.settings.length, -1)).unbind()
         for block, prompt in enumerate(staying):

@@ -19,8 +19,12 @@ from tests.cl_core.methods.cases import NEEDS, scenario_of
 from tests.process_group import learned_by_workers
 from tests.tiny import KeepEverySnapshot, assert_identical, tiny_config
 
+CHEAPER = {"train.drop_patches": 0.5, "images.batch_crop_from": 8}
 OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
+    "cpg": ("cpg", {"classifier": "own", "method.noise": False}),
     "cpg with noise and the Gaussian classifier": ("cpg", {"classifier": "gaussian", "method.noise": True}),
+    "cpg with the ridge head and cheaper steps": ("cpg", CHEAPER | {"classifier": "ridge", "ridge.width": 50}),
+    "dualprompt following drift": ("dualprompt", {"classifier": "gaussian", "gaussian.follow_drift": True}),
     "the documented example": ("linear-probe", {"method.name": "examples.steady_prompt:SteadyPrompt"}),
 }
 ALL_CASES = OVER_CLASSES | {f"{case} over domains": recipe for case, recipe in OVER_CLASSES.items()}
@@ -41,7 +45,7 @@ def _copy_the_backbone_rather_than_build_it(monkeypatch):
 
 def experiment(case, changes=None):
     method, own = ALL_CASES[case]
-    config = tiny_config(own | NEEDS.get(method, {}) | (changes or {}), f"{method}/digits")
+    config = tiny_config(NEEDS.get(method, {}) | own | (changes or {}), f"{method}/digits")
     return config, scenario_of(config, domains=case not in OVER_CLASSES)
 
 

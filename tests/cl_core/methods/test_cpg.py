@@ -8,7 +8,7 @@ from cl_core.methods.cpg.null_space import NOISE_FLOOR, protected_rank
 from cl_core.methods.cpg.routing import route, smooth_load
 from tests.tiny import assert_identical, learned, learner_for, tiny_config
 
-EXACT = {"train.precision": "float64", "method.top_k": 2, "train.lr": 0.05}
+EXACT = {"method.noise": False, "train.precision": "float64", "method.top_k": 2, "train.lr": 0.05}
 EXACT_NULL_SPACE = {"method.eta": 1, "method.threshold": "energy", "method.energy": 1, "method.scaling": "projector"}
 
 

@@ -38,3 +38,17 @@ def test_whatever_starts_at_once_can_be_placed_on_the_nodes():
 def test_more_workers_than_gpus_is_refused():
     with pytest.raises(InputError, match="workers is 3, but each needs its own GPU"):
         plan_layout([Node(8, 2, PLENTY)], "auto", 3, 1, 32)
+
+
+@pytest.mark.parametrize(
+    ("workers", "trials", "expected", "gpu_share"),
+    [
+        ("auto", 2, Layout("cuda", 1, 2, 12), 1),
+        ("auto", 4, Layout("cuda", 1, 4, 6, per_gpu=2), 0.5),
+        ("auto", 20, Layout("cuda", 1, 6, 4, per_gpu=3), 0.33),
+        (2, 20, Layout("cuda", 2, 1, 12), 1),
+    ],
+)
+def test_lone_workers_share_a_gpu_only_as_far_as_needed(workers, trials, expected, gpu_share):
+    layout = plan_layout([Node(24, 2, PLENTY)], "auto", workers, trials, batch_size=32, trials_per_gpu=3)
+    assert (layout, layout.resources) == (expected, {"GPU": gpu_share})

@@ -1,0 +1,22 @@
+"""What a result costs. Each measure prints ratios from one run, on a GPU if there is one.
+
+step     a training step of CPG, against a plain implementation and the frozen backbone
+launch   a run through Ray with MLflow against the bare loop, and two workers against one. It needs idle cores
+match    the time that cpg-plus needs to reach cpg's accuracy
+search   a search that shares and stops, against separate runs
+"""
+
+import argparse
+from importlib import import_module
+
+from cl_core.errors import InputError
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", choices=["step", "launch", "match", "search"])
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the measure's recipes")
+    arguments = parser.parse_args()
+    try:
+        import_module(f"measures.{arguments.measure}").measure(arguments.overrides)
+    except InputError as error:
+        parser.exit(2, f"error: {error}\n")

@@ -1,0 +1,73 @@
+"""What Ray, MLflow and checkpoints add to a run, and what a second worker gains. Each run is a new process."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from orchestration.config.resolve import load_config
+from orchestration.config.yaml_text import to_yaml
+from orchestration.launch.machine import device_here
+from orchestration.storage.record import RESULTS
+
+_BARE_LOOP = """
+import sys, time
+from cl_core.data.scenario import load_scenario
+from cl_core.training.sequence import Learner
+from orchestration.config.resolve import load_config
+from orchestration.launch.machine import device_here
+config = load_config(sys.argv[1], [])
+learner = Learner(config, load_scenario(config.data, config.seed), device_here(config.device))
+start = time.perf_counter()
+learner.run()
+print(time.perf_counter() - start)
+"""
+_BARE_RAY = """
+import sys, mlflow, timm, torch
+from ray.train import RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer
+from orchestration.launch.cluster import own_cluster
+from orchestration.launch.machine import this_machine
+from orchestration.launch.rendezvous import QuietTorchConfig
+def only_import():
+    import timm
+with own_cluster(this_machine("auto")):
+    TorchTrainer(only_import, torch_config=QuietTorchConfig(backend="gloo"),
+        scaling_config=ScalingConfig(num_workers=1), run_config=RunConfig(storage_path=sys.argv[1])).fit()
+"""
+
+
+def measure(overrides: list[str]) -> None:
+    config = load_config("cpg/cifar100-laptop", ["data.tasks=2", "data.classes=20", *overrides])
+    one_core_each = device_here(config.device).type == "cpu"
+    with tempfile.TemporaryDirectory() as folder:
+        recipe = Path(folder, "recipe.yaml")
+        recipe.write_text(to_yaml(config.nested()))
+
+        def python(*words: str | Path, cores: int = 1) -> tuple[float, str]:
+            limits = {"OMP_NUM_THREADS": "1", "LOKY_MAX_CPU_COUNT": str(cores)} if one_core_each else {}
+            start = time.perf_counter()
+            done = subprocess.run([sys.executable, *words], env=os.environ | limits, capture_output=True, text=True)
+            if done.returncode:
+                sys.exit(done.stderr)
+            return time.perf_counter() - start, done.stdout
+
+        def through_ray(workers: int) -> tuple[float, float]:
+            """Seconds in all, and from the first task's start until the results were written."""
+            words = ["run", str(recipe), f"workers={workers}", "--storage", folder, "--name", str(workers)]
+            total, _ = python("-m", "orchestration", *words, cores=workers)
+            results, first = Path(folder, str(workers), RESULTS), Path(folder, str(workers), "tasks/001")
+            first_task = json.loads(results.read_text())["seconds"][0]
+            first_end = min(file.stat().st_mtime for file in first.iterdir())
+            return total, first_task + results.stat().st_mtime - first_end
+
+        bare = float(python("-c", _BARE_LOOP, recipe)[1])
+        total, alone = through_ray(1)
+        print(f"training: bare loop {bare:.1f} s, through Ray with MLflow {alone:.1f} s: {alone / bare:.3f}×")
+        empty, _ = python("-c", _BARE_RAY, folder)
+        print(f"start and end: bare Ray {empty:.1f} s, Perennial {total - alone:.1f} s: {total - alone - empty:+.1f} s")
+        _, paired = through_ray(2)
+        print(f"training: 1 worker {alone:.1f} s, 2 workers {paired:.1f} s: {alone / paired:.2f}× as fast")

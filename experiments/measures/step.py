@@ -1,0 +1,113 @@
+"""One training step in CPG's second task, where both projections apply. Weights and pixels are random."""
+
+import time
+from collections.abc import Callable
+from statistics import quantiles
+
+import torch
+
+from cl_core.data.batches import Batch
+from cl_core.data.scenario import Task
+from cl_core.errors import InputError
+from cl_core.methods.cpg.method import CPG
+from cl_core.models.continual import ContinualModel
+from cl_core.training.gradients import BatchGradient
+from cl_core.training.optimizer import TaskOptimizer
+from cl_core.training.sequence import ALONE
+from cl_core.training.sharding import Shard
+from measures.plain_cpg import plain_loss, plain_update
+from orchestration.config.resolve import load_config
+from orchestration.config.schema import Config
+from orchestration.launch.machine import device_here
+
+ROUNDS = {"cpg/cifar100-laptop": 41, "cpg/cifar100-10": 11}
+CLASSES = 10
+
+
+def measure(overrides: list[str]) -> None:
+    for recipe, rounds in ROUNDS.items():
+        config = load_config(recipe, ["backbone.weights=random", *overrides])
+        device = device_here(config.device)
+        # References have no micro-batches, so the batch must fit whole.
+        most_pixels = (4 if device.type == "cpu" else 128) * 224**2
+        count = min(config.train.batch_size, max(2, most_pixels // config.backbone.image_size**2))
+        steps, difference = prepare(config, device, count)
+        seconds = time_in_turns(steps, rounds, device)
+        print(f"{recipe}: {count} images of {config.backbone.image_size} pixels on {device}, {rounds} rounds")
+        print(f"  gradients differ from the plain implementation's by {difference:.1e} of their norm")
+        for name, times in seconds.items():
+            ratios = [own / frozen for own, frozen in zip(times, seconds["frozen pass"], strict=True)]
+            low, median, high = quantiles(ratios)
+            print(f"  {name:22}{1000 * quantiles(times)[1]:8.1f} ms  {median:.3f}× (quartiles {low:.3f}, {high:.3f})")
+
+
+def prepare(config: Config, device: torch.device, count: int) -> tuple[dict[str, Callable[[], object]], float]:
+    """The three steps, and how far our gradients are from the plain ones."""
+    torch.manual_seed(0)
+    model = ContinualModel(config, 2, device)
+    method, size = model.method, config.backbone.image_size
+    if not isinstance(method, CPG) or not method.settings.mixture or method.settings.noise or method.settings.blocks:
+        raise InputError("The plain implementation is CPG with a mixture in every block and no noise.")
+    if config.train.compile:
+        model.backbone.compile_blocks()
+    model.add_task(Task(0, range(CLASSES), {}))
+    _as_in_a_later_task(method)
+    images = torch.randn(count, 3, size, size, dtype=model.dtype, device=device)
+    batch = Batch(images, torch.arange(count, device=device) % CLASSES, tuple(range(count)))
+    optimizer = TaskOptimizer(method.train(), config.train)
+    gradient = BatchGradient(method, ALONE, count, config.train.drop_patches)
+    adam = torch.optim.Adam(optimizer.parameters, config.train.lr, weight_decay=config.train.weight_decay)
+
+    def ours() -> None:
+        losses = gradient.compute(Shard(batch, count), optimizer.parameters)
+        optimizer.step(0)
+        torch.stack(list(losses.values())).tolist()
+
+    def plain() -> None:
+        adam.zero_grad()
+        plain_loss(method, batch).backward()
+        plain_update(method, adam)
+
+    def frozen() -> None:
+        pixels = images.detach().requires_grad_()
+        with torch.autocast(device.type, torch.bfloat16, enabled=model.backbone.bf16):
+            features = model.backbone.vit.forward_features(pixels)[:, 0]
+        features.square().sum().backward()
+
+    expected = torch.cat(
+        [part.flatten() for part in torch.autograd.grad(plain_loss(method, batch), optimizer.parameters)]
+    )
+    gradient.compute(Shard(batch, count), optimizer.parameters)
+    found = torch.cat([parameter.grad.flatten() for parameter in optimizer.parameters if parameter.grad is not None])
+    difference = float((found - expected).norm() / expected.norm())
+    return {"frozen pass": frozen, "plain implementation": plain, "Perennial": ours}, difference
+
+
+@torch.no_grad()
+def _as_in_a_later_task(method: CPG) -> None:
+    method.routers.normal_(std=0.02)
+    for name, value in method.backbone.named_parameters():
+        if name.endswith("gamma"):  # fresh layer scales are so small that they would hide the blocks' gradients
+            value.fill_(0.5)
+    for part in ("routers", "experts"):
+        blocks, size = method.get_parameter(part).shape[:2]
+        method.kept[f"covariance.{part}"] = torch.eye(size).expand(blocks, -1, -1)
+        method.kept[f"projector.{part}"] = (torch.eye(size).repeat(blocks, 1, 1) / size**0.5).to(method.experts)
+
+
+def time_in_turns(steps: dict[str, Callable[[], object]], rounds: int, device: torch.device) -> dict[str, list[float]]:
+    """On a CPU it counts processor time, so that other work on the machine does not count."""
+
+    def now() -> float:
+        if device.type == "cpu":
+            return time.process_time()
+        torch.accelerator.synchronize()
+        return time.perf_counter()
+
+    seconds: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(1 + rounds):
+        for name, step in steps.items():
+            start = now()
+            step()
+            seconds[name].append(now() - start)
+    return {name: times[1:] for name, times in seconds.items()}

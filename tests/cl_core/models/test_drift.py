@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+
+from cl_core.data.batches import Request
+from cl_core.methods import METHODS
+from cl_core.models.class_sums import class_sums
+from cl_core.models.drift import drift_sums, moved
+from tests.cl_core.methods.cases import NEEDS
+from tests.tiny import learner_for, tiny_config
+
+
+def regressed(old, before, after, shrinkage):
+    ridge = Ridge(alpha=shrinkage * len(before) * before.var(0).mean()).fit(before, after - before)
+    return torch.tensor(old + ridge.predict(old))
+
+
+def test_old_sums_become_those_of_old_features_moved_by_the_regression():
+    random = np.random.default_rng(0)
+    old, before, labels = random.normal(size=(20, 5)), 2 + random.normal(size=(12, 5)), torch.arange(20) % 3
+    after = np.tanh(before @ random.normal(size=(5, 5)))
+
+    sums = drift_sums(torch.tensor(before), torch.tensor(after))
+    found = moved(class_sums(torch.tensor(old), labels, 3), sums, shrinkage=0.3)
+
+    torch.testing.assert_close(found, class_sums(regressed(old, before, after, 0.3), labels, 3))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_drift_is_measured_between_the_ends_of_two_tasks(method):
+    changes = {"classifier": "gaussian", "gaussian.follow_drift": True, "train.precision": "float64", "train.epochs": 1}
+    learner = learner_for(tiny_config(changes | NEEDS.get(method, {}), f"{method}/digits"))
+    requests = [Request(tuple(task.rows["train"].tolist())) for task in learner.scenario.tasks[:2]]
+    first, second = learner.model.reader(learner.scenario).read(requests)
+
+    def features(batch):
+        return learner.model.method(batch).features.detach().numpy()
+
+    learner.run(through_task=1)
+    old, before = features(first), features(second)
+    learner.run(through_task=2)
+
+    expected = class_sums(regressed(old, before, features(second), 0.3), first.labels, 2)["class_sums"]
+    torch.testing.assert_close(learner.model.classifier.state["class_sums"][:2], expected)

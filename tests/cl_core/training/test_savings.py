@@ -1,0 +1,72 @@
+import shutil
+
+import pytest
+import torch
+
+from cl_core.data.batches import Batch
+from cl_core.errors import InputError
+from tests.cl_core.methods.cases import NEEDS
+from tests.tiny import learned, learner_for, tiny_config
+
+
+def test_dropped_patches_are_as_if_the_others_could_not_attend_to_them():
+    backbone = learner_for(tiny_config({"backbone.image_size": 48})).model.backbone
+    batch = Batch(
+        torch.randn(5, 3, 48, 48, generator=torch.Generator().manual_seed(0)), torch.zeros(5), (1, 2, 3, 4, 5)
+    )
+    kept = batch.choose(4, among=9)
+    assert len({tuple(sorted(row)) for row in kept.tolist()}) > 1
+    with backbone.keeping(kept):
+        found = backbone(batch.images)
+
+    visible = torch.zeros(5, 10, dtype=torch.bool).scatter(1, kept + 1, True)
+    visible[:, 0] = True
+    tokens = backbone.embed(batch.images)
+    for block in backbone.vit.blocks:
+        tokens = block(tokens, attn_mask=torch.where(visible, 0.0, -torch.inf)[:, None, None])
+    torch.testing.assert_close(found, backbone.final_norm(tokens[:, 0]))
+
+
+def test_patches_are_dropped_in_training_only():
+    learner, seen = learner_for(tiny_config({"train.drop_patches": 0.5})), set()
+    method = learner.model.method
+    method.backbone.vit.blocks[0].norm2.register_forward_pre_hook(
+        lambda _, x: seen.add((method.training, x[0].shape[1]))
+    )
+    learner.run(through_task=1)
+    assert seen == {(True, 3), (False, 5)}
+
+
+def test_rotary_positions_refuse_to_drop_patches():
+    with pytest.raises(InputError, match="rotary"):
+        learner_for(tiny_config({"train.drop_patches": 0.5, "backbone.name": "eva02_tiny_patch14_224"}))
+
+
+@pytest.mark.parametrize("method", ["evoprompt-s", "l2p", "dualprompt", "coda-prompt"])
+def test_a_test_images_query_is_computed_once_and_changes_no_result(method, monkeypatch):
+    config = tiny_config({"train.epochs": 1} | NEEDS.get(method, {}), f"{method}/digits")
+    remembered, computed = Batch.remembered, []
+
+    def counting(batch, name, compute):
+        if batch.memory is not None and name not in batch.memory:
+            computed.append(len(batch))
+        value = remembered(batch, name, compute)
+        torch.testing.assert_close(value, compute(), rtol=0, atol=0)
+        return value
+
+    monkeypatch.setattr(Batch, "remembered", counting)
+    assert sum(learned(config).progress.sizes["test"]) == sum(computed)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_compiled_blocks_give_the_same_gradients_with_a_few_graphs_at_any_depth(monkeypatch):
+    from torch._dynamo.utils import counters
+
+    monkeypatch.setattr("torch._inductor.config.compile_threads", 1)
+    batch, gradients = Batch(torch.randn(3, 3, 32, 32), torch.zeros(3)), []
+    for compiled in (False, True):
+        method = learner_for(tiny_config({"train.compile": compiled, "method.noise": False})).model.method
+        gradients.append(torch.autograd.grad(method(batch).features[:, 0].sum(), method.experts))
+    torch.testing.assert_close(*gradients)
+    assert 1 <= counters["stats"]["unique_graphs"] <= 3 < method.backbone.depth
