@@ -1,6 +1,5 @@
 """One training step in CPG's second task, where both projections apply. Weights and pixels are random."""
 
-import time
 from collections.abc import Callable
 from statistics import quantiles
 
@@ -15,6 +14,7 @@ from cl_core.training.gradients import BatchGradient
 from cl_core.training.optimizer import TaskOptimizer
 from cl_core.training.sequence import ALONE
 from cl_core.training.sharding import Shard
+from measures.clock import clock_for
 from measures.plain_cpg import plain_loss, plain_update
 from orchestration.config.resolve import load_config
 from orchestration.config.schema import Config
@@ -96,14 +96,8 @@ def _as_in_a_later_task(method: CPG) -> None:
 
 
 def time_in_turns(steps: dict[str, Callable[[], object]], rounds: int, device: torch.device) -> dict[str, list[float]]:
-    """On a CPU it counts processor time, so that other work on the machine does not count."""
-
-    def now() -> float:
-        if device.type == "cpu":
-            return time.process_time()
-        torch.accelerator.synchronize()
-        return time.perf_counter()
-
+    """The first round only warms up."""
+    now = clock_for(device)
     seconds: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(1 + rounds):
         for name, step in steps.items():

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import psutil
 import pytest
@@ -140,6 +141,7 @@ def test_head_restarted_and_ctrl_c_and_ray_down(cluster):
     wait_until(lambda: head.held() and cluster.worker.held(), command)
     os.kill(psutil.Process(command.pid).children()[0].pid, signal.SIGINT)
     wait_for(lambda: list((head.folder.parent / "s3/bucket/runs/head").glob("stop")))
+    time.sleep(3)  # workers look at an object store only so often, and these would finish sooner
     release(cluster)
     output = finish(command, 130)
     assert "resuming at task 2, step 2" in output

@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import orchestration
-from tests.commands import Tracked, finish, start, tiny_words, wait_until
+from tests.commands import Tracked, finish, start, tiny_words
 from tests.shared_data import ROOT
 from tests.tiny import TINY
 
 pytestmark = pytest.mark.soak
-CHANGES = {"train.epochs": 8, "train.checkpoint_seconds": 0.1}
+CHANGES = {"train.epochs": 10, "train.checkpoint_seconds": 0}
 ETAS = [1, 0.9, 0.5]
 
 
@@ -26,14 +26,19 @@ def test_25_kills_at_random_moments_end_with_the_unbroken_sweeps_table(tmp_path)
     def checkpoints():
         return {*root.glob("*/*/checkpoints/task-*")}
 
+    def wait_for_checkpoints(command, count, seconds):
+        """Counting them bounds what an attempt gets done, so that the sweep outlasts the kills on any machine."""
+        before, seen, deadline = checkpoints(), set(), time.monotonic() + seconds
+        while len(seen - before) < count and time.monotonic() < deadline:
+            assert command.poll() is None, command.communicate()[0]
+            seen |= checkpoints()
+            time.sleep(0.01)
+
     for kill in range(25):
-        before = checkpoints()
         command = start(*words, *(["--no-ray"] if kill % 5 else []), **script)
-        if chooser.random() < 0.2:
-            time.sleep(chooser.uniform(0, 10))  # while it starts
-        else:
-            wait_until(lambda before=before: checkpoints() - before, command)
-            time.sleep(chooser.uniform(0, 0.5))
+        while_it_starts = chooser.random() < 0.2
+        wait_for_checkpoints(command, chooser.randint(1, 14), chooser.uniform(0, 10) if while_it_starts else 600)
+        time.sleep(chooser.uniform(0, 0.05))
         (os.killpg if chooser.random() < 0.5 else os.kill)(command.pid, signal.SIGKILL)
         finish(command, -signal.SIGKILL)
     assert list(root.glob("trials/*/results.json")), "the kills never reached the trials"

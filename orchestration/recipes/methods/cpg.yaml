@@ -10,8 +10,9 @@ paper:
   backbone: {name: vit_base_patch16_224.augreg_in21k}
   train: {epochs: 100, batch_size: 360, lr_drops: [0.5, 0.8]}
 benchmarks:
-  digits:  # without noise, a task's 16 steps can flip old images' routing, and results swing by 15 points with the seed
+  digits:  # chosen on validation images. Without noise, old images' routing flips, and the seed moves the result by 15 points
     method: {noise: true}
+    gaussian: {shrinkage: 0.03}
   cifar100:
     images: {augment: [autoaugment-cifar10, crop], centre_share: 1, interpolation: bicubic}
   imagenet-r:

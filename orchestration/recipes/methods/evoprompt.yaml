@@ -10,6 +10,8 @@ paper:
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
   train: {batch_size: 64, precision: float32}
 benchmarks:
+  digits:  # every fusion moves old features, and without this the Gaussian classifier is near chance on them
+    gaussian: {follow_drift: true}
   cifar100:
     train: {epochs: 20}
   imagenet-r:

@@ -1,0 +1,51 @@
+"""`cpg` and a one-pass `cpg-plus` on the laptop benchmark, one after the other in this process."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cl_core.data.scenario import load_scenario
+from cl_core.training.sequence import Learner
+from measures.clock import clock_for
+from orchestration.config.resolve import load_config
+from orchestration.launch.machine import device_here
+
+RUNS = {"cpg": [], "cpg-plus": ["train.epochs=1"]}
+
+
+class TimedLearner(Learner):
+    """Counts the time of its steps and of its tests."""
+
+    def __init__(self, recipe: str, overrides: list[str]) -> None:
+        config = load_config(recipe, overrides)
+        device = device_here(config.device)
+        super().__init__(config, load_scenario(config.data, config.seed), device)
+        self.seconds, self._now = {"steps": 0.0, "tests": 0.0, "all": 0.0}, clock_for(device)
+        self._time(self, "_train", "steps")
+        self._time(self._evaluation, "after", "tests")
+        self._time(self, "run", "all")
+
+    def _time(self, owner: object, name: str, part: str) -> None:
+        work: Callable[..., Any] = getattr(owner, name)
+
+        def timed(*arguments: Any) -> Any:
+            start, result = self._now(), work(*arguments)
+            self.seconds[part] += self._now() - start
+            return result
+
+        setattr(owner, name, timed)
+
+
+def measure(overrides: list[str]) -> None:
+    costs = {}
+    for method, own in RUNS.items():
+        learner = TimedLearner(f"{method}/cifar100-laptop", [*overrides, *own])
+        learner.run()
+        figures, seconds = learner.progress.scores()["test"].figures(), learner.seconds
+        costs[method] = steps, learning = seconds["steps"], seconds["all"] - seconds["tests"]
+        print(
+            f"{' '.join([method, *own])}: accuracy {figures['final_accuracy']:.2f}, "
+            f"forgetting {figures['forgetting'] or 0:.2f}"
+            f"\n  steps {steps:.0f} s ({steps / costs['cpg'][0]:.2f}×)"
+            f"\n  with the passes that gather statistics {learning:.0f} s ({learning / costs['cpg'][1]:.2f}×)",
+            flush=True,
+        )
