@@ -45,7 +45,7 @@ def measure(overrides: list[str]) -> None:
     one_core_each = device_here(config.device).type == "cpu"
     with tempfile.TemporaryDirectory() as folder:
         recipe = Path(folder, "recipe.yaml")
-        recipe.write_text(to_yaml(config.nested()))
+        recipe.write_bytes(to_yaml(config.nested()))
 
         def python(*words: str | Path, cores: int = 1) -> tuple[float, str]:
             limits = {"OMP_NUM_THREADS": "1", "LOKY_MAX_CPU_COUNT": str(cores)} if one_core_each else {}

@@ -7,7 +7,7 @@ from typing import Any
 import orchestration
 from orchestration.storage.record import TASK_METRICS
 
-GRID = {
+GRID: dict[str, list[Any]] = {
     "method.eta": [1, 0.99, 0.98, 0.97],
     "method.scaling": ["frobenius", "projector"],
     "method.project_routers": [True, False],
