@@ -2,7 +2,7 @@
 
 step     a training step of CPG, against a plain implementation and the frozen backbone
 launch   a run through Ray with MLflow against the bare loop, and two workers against one. It needs idle cores
-match    the time that cpg-plus needs to reach cpg's accuracy
+match    the time of a one-pass cpg-plus against cpg's, and whether it reaches cpg's accuracy
 search   a search that shares and stops, against separate runs
 """
 

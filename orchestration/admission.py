@@ -1,5 +1,7 @@
 """Everything that is checked before training, and the record that is written once all of it holds."""
 
+import os
+import shutil
 import socket
 import uuid
 from collections.abc import Callable
@@ -102,7 +104,8 @@ def check_runs(runs: list[Run], warn: Callable[[str], None]) -> list[dict[str, A
         facts = {"data": scenario.table.fingerprint, "method": provenance.method_source_hash(config.method.name)}
         if unfinished:  # also for finished runs, since new ones will be compared with them
             facts["backbone"] = fingerprint_of(config.backbone)
-        if run.folder in unfinished and (shape := repr(config.identity(through_task=1) | {"seed": 0})) not in tried:
+        shape = repr(config.identity(through_task=1) | {"seed": 0, "train.compile": config.train.compile})
+        if run.folder in unfinished and shape not in tried:
             tried.add(shape)
             try_model(config, scenario)
         if record:
@@ -132,6 +135,10 @@ def require_recorded_data(folder: Folder, config: Config, scenario: Scenario) ->
 
 def try_model(config: Config, scenario: Scenario) -> None:
     """Build the model as it will be at the last task. This also downloads the backbone, once."""
+    if config.train.compile and not any(map(shutil.which, [os.environ.get("CXX", "g++"), "clang++"])):
+        raise InputError(
+            "train.compile needs a C++ compiler, and there is no g++ or clang++. Install one, or remove it."
+        )
     model = ContinualModel(config, len(scenario.tasks), torch.device("cpu"))
     for task in scenario.tasks:
         model.add_task(task)

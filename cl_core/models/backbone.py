@@ -81,8 +81,8 @@ class Backbone(nn.Module):
         """All standard blocks share one compiled function, so compiling costs the same at any depth."""
         if not self._standard_blocks:
             raise InputError("train.compile needs timm's standard ViT block, which this backbone lacks. Remove it.")
-        # First, middle and last blocks, training and testing, and short last batches each need a graph.
-        self._attend = torch.compile(_attend_to_prompt, recompile_limit=64)  # type: ignore[call-overload]
+        # Graphs for dynamic shapes overlap, so a micro-batch could be recomputed by another one than its first.
+        self._attend = torch.compile(_attend_to_prompt, dynamic=False, recompile_limit=64)  # type: ignore[call-overload]
 
     def class_token(self, tokens: Tensor, prompt_for: PromptSource | None = None) -> Tensor:
         """From embedded tokens, the class token (n, width) that leaves the last block."""

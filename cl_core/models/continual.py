@@ -27,6 +27,8 @@ class ContinualModel:
         self.dtype = torch.float64 if experiment.train.precision == "float64" else torch.float32
         self.backbone = load_backbone(experiment.backbone)
         self.backbone.bf16 = uses_bf16(experiment.train.precision, device)
+        if experiment.train.compile:
+            self.backbone.compile_blocks()
         if experiment.train.drop_patches and self.backbone.rope is not None:
             raise InputError("train.drop_patches does not work with this backbone's rotary positions. Set it to 0.")
         with seeded(self.seed, "method"):

@@ -77,8 +77,6 @@ class Learner:
         self._clock = time.monotonic()
 
         backbone, train = self.model.backbone, experiment.train
-        if train.compile:
-            backbone.compile_blocks()
         processes = spare_cores if train.loader_processes == "auto" else train.loader_processes
         self._images = ShardedImages(self.model.reader(scenario, processes), collectives)
         fitting = train.micro_batch_size

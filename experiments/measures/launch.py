@@ -6,12 +6,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import torch
 
 from orchestration.config.resolve import load_config
 from orchestration.config.yaml_text import to_yaml
 from orchestration.launch.machine import device_here
-from orchestration.storage.record import RESULTS
+from orchestration.storage.record import LIVE, RESULTS
 
 _BARE_LOOP = """
 import sys, time
@@ -41,7 +44,9 @@ with own_cluster(this_machine("auto")):
 
 
 def measure(overrides: list[str]) -> None:
-    config = load_config("cpg/cifar100-laptop", ["data.tasks=2", "data.classes=20", *overrides])
+    config = load_config(
+        "cpg/cifar100-laptop", ["data.tasks=2", "data.classes=20", "train.loader_processes=0", *overrides]
+    )
     one_core_each = device_here(config.device).type == "cpu"
     with tempfile.TemporaryDirectory() as folder:
         recipe = Path(folder, "recipe.yaml")
@@ -58,16 +63,22 @@ def measure(overrides: list[str]) -> None:
         def through_ray(workers: int) -> tuple[float, float]:
             """Seconds in all, and from the first task's start until the results were written."""
             words = ["run", str(recipe), f"workers={workers}", "--storage", folder, "--name", str(workers)]
-            total, _ = python("-m", "orchestration", *words, cores=workers)
-            results, first = Path(folder, str(workers), RESULTS), Path(folder, str(workers), "tasks/001")
-            first_task = json.loads(results.read_text())["seconds"][0]
-            first_end = min(file.stat().st_mtime for file in first.iterdir())
-            return total, first_task + results.stat().st_mtime - first_end
+            run = Path(folder, str(workers))
+            with ThreadPoolExecutor() as pool:
+                command = pool.submit(python, "-m", "orchestration", *words, cores=workers)
+                while not ((run / LIVE).exists() or command.done()):  # the first step writes it
+                    time.sleep(0.05)
+                after_first_step, (total, _) = time.time(), command.result()
+            results = json.loads((run / RESULTS).read_text())
+            one_step = results["seconds"][0] / results["steps"][0]
+            return total, (run / RESULTS).stat().st_mtime - after_first_step + one_step
 
         bare = float(python("-c", _BARE_LOOP, recipe)[1])
         total, alone = through_ray(1)
         print(f"training: bare loop {bare:.1f} s, through Ray with MLflow {alone:.1f} s: {alone / bare:.3f}×")
         empty, _ = python("-c", _BARE_RAY, folder)
         print(f"start and end: bare Ray {empty:.1f} s, Perennial {total - alone:.1f} s: {total - alone - empty:+.1f} s")
+        if not one_core_each and torch.cuda.device_count() < 2:
+            return
         _, paired = through_ray(2)
         print(f"training: 1 worker {alone:.1f} s, 2 workers {paired:.1f} s: {alone / paired:.2f}× as fast")

@@ -36,11 +36,12 @@ class TimedLearner(Learner):
 
 
 def measure(overrides: list[str]) -> None:
-    costs = {}
+    costs, accuracies = {}, {}
     for method, own in RUNS.items():
         learner = TimedLearner(f"{method}/cifar100-laptop", [*overrides, *own])
         learner.run()
         figures, seconds = learner.progress.scores()["test"].figures(), learner.seconds
+        accuracies[method] = figures["final_accuracy"]
         costs[method] = steps, learning = seconds["steps"], seconds["all"] - seconds["tests"]
         print(
             f"{' '.join([method, *own])}: accuracy {figures['final_accuracy']:.2f}, "
@@ -49,3 +50,4 @@ def measure(overrides: list[str]) -> None:
             f"\n  with the passes that gather statistics {learning:.0f} s ({learning / costs['cpg'][1]:.2f}×)",
             flush=True,
         )
+    print(f"cpg's accuracy was {'reached' if accuracies['cpg-plus'] >= accuracies['cpg'] else 'not reached'}")

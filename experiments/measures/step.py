@@ -48,14 +48,14 @@ def prepare(config: Config, device: torch.device, count: int) -> tuple[dict[str,
     method, size = model.method, config.backbone.image_size
     if not isinstance(method, CPG) or not method.settings.mixture or method.settings.noise or method.settings.blocks:
         raise InputError("The plain implementation is CPG with a mixture in every block and no noise.")
-    if config.train.compile:
-        model.backbone.compile_blocks()
+    if config.train.drop_patches:
+        raise InputError("train.drop_patches changes the step's values, so the references would do other work.")
     model.add_task(Task(0, range(CLASSES), {}))
     _as_in_a_later_task(method)
     images = torch.randn(count, 3, size, size, dtype=model.dtype, device=device)
     batch = Batch(images, torch.arange(count, device=device) % CLASSES, tuple(range(count)))
     optimizer = TaskOptimizer(method.train(), config.train)
-    gradient = BatchGradient(method, ALONE, count, config.train.drop_patches)
+    gradient = BatchGradient(method, ALONE, count)
     adam = torch.optim.Adam(optimizer.parameters, config.train.lr, weight_decay=config.train.weight_decay)
 
     def ours() -> None:

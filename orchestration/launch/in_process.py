@@ -20,7 +20,7 @@ class InProcess:
     def __init__(self, log: Path) -> None:
         self.log = log
 
-    def layout(self, config: Config, trials: int) -> Layout:
+    def layout(self, config: Config, trials: int, due: int) -> Layout:
         if config.workers not in ("auto", 1):
             raise InputError(f"workers is {config.workers}, but --no-ray runs a single process. Remove one of them.")
         layout = plan_layout([this_machine(config.device)], config.device, 1, 1, config.train.batch_size)

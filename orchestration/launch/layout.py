@@ -62,8 +62,15 @@ def count(number: float, noun: str) -> str:
 
 
 def plan_layout(
-    nodes: list[Node], device: str, workers: int | str, trials: int, batch_size: int, trials_per_gpu: int = 1
+    nodes: list[Node],
+    device: str,
+    workers: int | str,
+    trials: int,
+    batch_size: int,
+    trials_per_gpu: int = 1,
+    due: int | None = None,
 ) -> Layout:
+    """`due` is how many of the `trials` are left. They share GPUs only as far as they must."""
     cores, gpus = sum(node.cores for node in nodes), sum(node.gpus for node in nodes)
     if device == "auto":
         device = "cuda" if gpus else "cpu"
@@ -81,7 +88,7 @@ def plan_layout(
     at_once = min(trials, max(1, slots // workers))
     if device == "cuda":
         # NCCL refuses two workers of one group on one GPU, so only lone workers share.
-        per_gpu = min(trials_per_gpu, math.ceil(trials / gpus)) if workers == 1 else 1
+        per_gpu = min(trials_per_gpu, math.ceil((due or trials) / gpus)) if workers == 1 else 1
         cores_each = min(node.cores // (node.gpus * per_gpu) for node in nodes if node.gpus)
         return Layout(device, workers, min(trials, at_once * per_gpu), cores_each, per_gpu)
     return Layout(device, workers, at_once, _cores_each(nodes, workers * at_once))

@@ -24,7 +24,7 @@ def lost_node_count() -> int:
 def free_abandoned_devices() -> None:
     """Ray Train leaves its reservation behind if its job ends while it waits for nodes, and Ray then keeps it for ever.
 
-    Only reservations that should have ended with their job are removed. Listing them needs Ray's dashboard.
+    Only the reservations of Perennial's own ended jobs are removed. Listing them needs Ray's dashboard.
     """
     import ray
     from ray.util.placement_group import PlacementGroup, remove_placement_group
@@ -34,7 +34,8 @@ def free_abandoned_devices() -> None:
     with suppress(Exception):
         groups = list_placement_groups(detail=True, **everything)
         if held := [group for group in groups if group["state"] != "REMOVED" and not group["is_detached"]]:
-            ended = {job["job_id"] for job in list_jobs(**everything) if job["status"] not in ("PENDING", "RUNNING")}
+            ours = [job for job in list_jobs(**everything) if "-m orchestration.cluster.job" in job["entrypoint"]]
+            ended = {job["job_id"] for job in ours if job["status"] not in ("PENDING", "RUNNING")}
             for group in held:
                 if group["creator_job_id"] in ended:
                     remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group["placement_group_id"])))

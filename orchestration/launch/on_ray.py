@@ -55,10 +55,10 @@ class OnRay:
             f"on a Ray cluster of {count(len(self._nodes), 'node')} with {count(cores, 'core')}, {count(gpus, 'GPU')}"
         )
 
-    def layout(self, config: Config, trials: int) -> Layout:
+    def layout(self, config: Config, trials: int, due: int) -> Layout:
         self._nodes = self._nodes or (self._gather(config) if self._joined else [this_machine(config.device)])
         return plan_layout(
-            self._nodes, config.device, config.workers, trials, config.train.batch_size, config.trials_per_gpu
+            self._nodes, config.device, config.workers, trials, config.train.batch_size, config.trials_per_gpu, due
         )
 
     def check(self, jobs: list[Job]) -> None:

@@ -50,7 +50,7 @@ class Session:
     def train(self, stages: list[Stage], write_records: Callable[[], None]) -> None:
         """Run what is unfinished, stage by stage. Records are written once the devices are known to suffice."""
         stages = [replace(stage, jobs=jobs) for stage in stages if (jobs := list(filter(self._is_due, stage.jobs)))]
-        layouts = [self._launcher.layout(stage.config, stage.started_among) for stage in stages]
+        layouts = [self._launcher.layout(stage.config, stage.started_among, len(stage.jobs)) for stage in stages]
         if stages and not self._attempted:
             self._launcher.check([job for stage in stages for job in stage.jobs])
         write_records()

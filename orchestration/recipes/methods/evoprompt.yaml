@@ -12,6 +12,9 @@ paper:
 benchmarks:
   digits:  # every fusion moves old features, and without this the Gaussian classifier is near chance on them
     gaussian: {follow_drift: true}
+  # On DINOv2-S, the released rate first drives the loss above chance, and the first task is then forgotten.
+  cifar100-laptop: {train: {lr: 0.001}}
+  custom: {train: {lr: 0.001}}
   cifar100:
     train: {epochs: 20}
   imagenet-r:

@@ -1,10 +1,13 @@
-import shutil
+from functools import partial
 
 import pytest
 import torch
 
 from cl_core.data.batches import Batch
 from cl_core.errors import InputError
+from cl_core.training.collectives import Collectives
+from cl_core.training.gradients import BatchGradient
+from cl_core.training.sharding import Shard
 from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import learned, learner_for, tiny_config
 
@@ -58,15 +61,21 @@ def test_a_test_images_query_is_computed_once_and_changes_no_result(method, monk
     assert sum(learned(config).progress.sizes["test"]) == sum(computed)
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
-def test_compiled_blocks_give_the_same_gradients_with_a_few_graphs_at_any_depth(monkeypatch):
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.soak)])
+def test_compiled_blocks_give_the_same_gradients_in_uneven_micro_batches_with_a_few_graphs(backend, monkeypatch):
+    """Generating code takes minutes, so `make test` stops at the graphs."""
     from torch._dynamo.utils import counters
 
-    monkeypatch.setattr("torch._inductor.config.compile_threads", 1)
-    batch, gradients = Batch(torch.randn(3, 3, 32, 32), torch.zeros(3)), []
+    torch.compiler.reset()
+    counters.clear()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    images = torch.randn(8, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    shard, gradients = Shard(Batch(images, torch.arange(8) % 2), 8), []
     for compiled in (False, True):
-        method = learner_for(tiny_config({"train.compile": compiled, "method.noise": False})).model.method
-        gradients.append(torch.autograd.grad(method(batch).features[:, 0].sum(), method.experts))
-    torch.testing.assert_close(*gradients)
-    assert 1 <= counters["stats"]["unique_graphs"] <= 3 < method.backbone.depth
+        learner = learner_for(tiny_config({"train.compile": compiled, "method.noise": False}))
+        learner.model.add_task(learner.scenario.tasks[0])
+        method = learner.model.method
+        BatchGradient(method, Collectives(), micro_batch_size=5).compute(shard, [method.experts])
+        gradients.append(method.experts.grad)
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4 * gradients[0].abs().max().item())
+    assert counters["stats"]["unique_graphs"] == 6  # the first, the four middle and the last blocks, for two sizes

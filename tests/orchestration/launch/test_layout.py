@@ -52,3 +52,9 @@ def test_more_workers_than_gpus_is_refused():
 def test_lone_workers_share_a_gpu_only_as_far_as_needed(workers, trials, expected, gpu_share):
     layout = plan_layout([Node(24, 2, PLENTY)], "auto", workers, trials, batch_size=32, trials_per_gpu=3)
     assert (layout, layout.resources) == (expected, {"GPU": gpu_share})
+
+
+def test_the_last_trials_of_a_sweep_get_a_gpu_each():
+    assert plan_layout([Node(32, 4, PLENTY)], "auto", "auto", 16, 32, trials_per_gpu=4, due=4) == Layout(
+        "cuda", 1, 4, 8
+    )
