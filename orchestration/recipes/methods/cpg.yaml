@@ -11,7 +11,7 @@ paper:
   train: {epochs: 100, batch_size: 360, lr_drops: [0.5, 0.8]}
 benchmarks:
   digits:  # chosen on validation images. Without noise, old images' routing flips, and the seed moves the result by 15 points
-    method: {noise: true}
+    method: {noise: true, temperature: 3}
     gaussian: {shrinkage: 0.03}
   cifar100:
     images: {augment: [autoaugment-cifar10, crop], centre_share: 1, interpolation: bicubic}
