@@ -24,8 +24,10 @@ def read_digits() -> ImageTable:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    pixels = np.round(digits.images * 255 / 16).astype(np.uint8)
-    labels = digits.target.astype(np.int64)
+    # They come writer by writer, so a class's first few would show only some of the hands that it is tested on.
+    order = np.random.RandomState(0).permutation(len(digits.target))
+    pixels = np.round(digits.images[order] * 255 / 16).astype(np.uint8)
+    labels = digits.target[order].astype(np.int64)
     return ImageTable(
         images=ArrayStore(pixels),
         names=[f"{row:04d}" for row in range(len(labels))],
