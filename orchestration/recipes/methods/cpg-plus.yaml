@@ -13,4 +13,4 @@ benchmarks:
     inferred:  # for this much larger set
       train: {epochs: 2}
   digits:
-    gaussian: {shrinkage: 0.03}
+    gaussian: {shrinkage: 0.01}

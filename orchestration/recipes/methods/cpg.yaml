@@ -11,8 +11,8 @@ paper:
   train: {epochs: 100, batch_size: 360, lr_drops: [0.5, 0.8]}
 benchmarks:
   digits:  # chosen on validation images. Without noise, old images' routing flips, and the seed moves the result by 15 points
-    method: {noise: true, temperature: 3}
-    gaussian: {shrinkage: 0.03}
+    method: {noise: true, temperature: 3, length: 8}
+    gaussian: {shrinkage: 0.01, follow_drift: true}
   cifar100:
     images: {augment: [autoaugment-cifar10, crop], centre_share: 1, interpolation: bicubic}
   imagenet-r:
