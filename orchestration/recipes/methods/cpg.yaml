@@ -12,7 +12,7 @@ paper:
 benchmarks:
   digits:  # chosen on validation images. Without noise, old images' routing flips, and the seed moves the result by 15 points
     method: {noise: true, temperature: 3, length: 8}
-    gaussian: {shrinkage: 0.01, follow_drift: true}
+    gaussian: {shrinkage: 0.01}
   cifar100:
     images: {augment: [autoaugment-cifar10, crop], centre_share: 1, interpolation: bicubic}
   imagenet-r:
