@@ -57,7 +57,7 @@ def _serve(server: "subprocess.Popen[bytes]", port: int, terminal: Terminal, bro
         while server.poll() is None and not _answers(port):
             time.sleep(0.2)
         if server.poll() is None:
-            _announce(terminal, f"http://{_HOST}:{port}/#/experiments", browser)
+            _announce(terminal, f"http://{_HOST}:{port}/#/experiments?workflowType=machine_learning", browser)
         server.wait()
     finally:
         _end(server)
