@@ -41,7 +41,7 @@ def measure(overrides: list[str]) -> None:
         learner = TimedLearner(f"{method}/cifar100-laptop", [*overrides, *own])
         learner.run()
         figures, seconds = learner.progress.scores()["test"].figures(), learner.seconds
-        accuracies[method] = figures["final_accuracy"]
+        accuracies[method] = figures["final_accuracy"] or 0
         costs[method] = steps, learning = seconds["steps"], seconds["all"] - seconds["tests"]
         print(
             f"{' '.join([method, *own])}: accuracy {figures['final_accuracy']:.2f}, "
