@@ -135,7 +135,7 @@ def test_classes_can_be_tested_on_a_held_out_domain_too(sessions):
     ],
 )
 def test_impossible_domains_are_refused_with_the_reason(settings, message):
-    write_images("data", ["x/a", "x/b", "y/a"], 2)
+    write_images("data", ["x/a", "x/b", "x/c", "y/a", "y/c"], 2)
     with pytest.raises(InputError, match=message):
         scenario_of("data", scenario="domains", **settings)
 

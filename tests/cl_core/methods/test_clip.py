@@ -67,7 +67,7 @@ def test_prompts_act_as_extra_tokens_in_open_clips_own_blocks(tmp_path):
     method = learner_for(config).model.method
     for block, prompt in zip(visual.transformer.resblocks, method.experts, strict=True):
         block.register_forward_pre_hook(lambda _, args, p=prompt: torch.cat([args[0], p.expand(5, -1, -1)], dim=1))
-        block.register_forward_hook(lambda _, args, output: output[:, :-4])
+        block.register_forward_hook(lambda _, args, output: output[:, : -config.method.length])
 
     features = method(Batch(images, torch.zeros(5))).features
 

@@ -14,7 +14,7 @@ from tests.tiny import KeepEverySnapshot, assert_identical, learned, learner_for
 
 @pytest.mark.parametrize("micro_batch_size", [2, 7])
 def test_the_float32_gradient_is_that_of_the_papers_loss_on_the_whole_batch(micro_batch_size):
-    learner = learned(tiny_config({"method.noise": False}))
+    learner = learned(tiny_config({"method.noise": False, "method.temperature": 28}))
     method, parameters = learner.model.method, [p for p in learner.model.method.parameters() if p.requires_grad]
     batch = Batch(torch.randn(7, 3, 32, 32, generator=torch.Generator().manual_seed(0)), 4 + torch.arange(7) % 2)
 

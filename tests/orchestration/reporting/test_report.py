@@ -39,7 +39,7 @@ def test_tables_hold_means_and_deviations_over_seeds_and_errors_add_up(reported)
     assert rows[0]["final accuracy"] == f"{fmean(accuracies):.2f} ± {stdev(accuracies):.2f}"
     parts = ("final accuracy", "wrong task", "wrong class within the task")
     assert sum(float(rows[2][part]) for part in parts) == pytest.approx(100, abs=0.02)
-    prompts, heads = 12 * 4 * 192, 4 * 193
+    prompts, heads = 12 * 8 * 192, 4 * 193
     assert (
         read_csv(page.with_name("costs.csv"))[2]["trained parameters (thousands)"] == f"{(prompts + heads) / 1e3:.2f}"
     )
