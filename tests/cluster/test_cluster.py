@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from orchestration.cluster import DASHBOARD_PORT, MLFLOW_PORT
-from tests.cluster.hosts import S3_SECRET, wait_for
+from tests.cluster.hosts import S3_SECRET
 from tests.commands import finish, tiny_words, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -66,9 +66,10 @@ def test_the_dashboard_and_mlflow_are_reached_through_ssh_alone(cluster):
     assert http_status(head, f"http://127.0.0.1:{DASHBOARD_PORT}/api/jobs/") == "401"
 
     ui = user.start("perennial", "ui", "--port", "5123")
-    wait_for(lambda: http_status(user.laptop, "http://127.0.0.1:5123/health") == "200")
+    assert any("MLflow is at http://127.0.0.1:5123" in line for line in ui.stdout)
+    assert http_status(user.laptop, "http://127.0.0.1:5123/health") == "200"
     os.killpg(ui.pid, signal.SIGKILL)
-    assert "MLflow is at http://127.0.0.1:5123" in finish(ui, -signal.SIGKILL)
+    finish(ui, -signal.SIGKILL)
 
 
 def test_what_a_node_cannot_reach_or_the_cluster_cannot_supply_is_refused_before_training(cluster):
