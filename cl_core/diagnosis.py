@@ -24,7 +24,7 @@ _IMAGES_IN_ALL = 400
 class Diagnosis:
     drift: dict[str, list[list[float]]]
     """For `features` and, where the method has them, `prompts`: a row for each task from the second, with a value per
-    block. It is the mean of ‖now − then‖ / ‖then‖ over earlier tasks' images. Then is the end of their own task."""
+    block. It is Σ‖now − then‖ / Σ max(‖now‖, ‖then‖) over earlier tasks' images. Then is the end of their own task."""
     labels: np.ndarray
     coefficients: np.ndarray | None
     """(images, blocks, units) under the final weights, for the images of `labels`."""
@@ -43,8 +43,9 @@ def diagnose(model: ContinualModel, scenario: Scenario, weights_by_task: Iterabl
         now = [_observe(model.method.eval(), probe) for probe in probes[: task.index + 1]]
         for name in now[0].keys() & {"features", "prompts"} if at_own_end else ():
             then, later = (torch.cat([seen[name] for seen in stage]).flatten(2) for stage in (at_own_end, now[:-1]))
-            change = (later - then).norm(dim=2) / then.norm(dim=2).clamp(min=1e-12)
-            drift.setdefault(name, []).append(change.mean(0).tolist())
+            # A memory whose units are all off gives a prompt of zeros, so no single size can be the divisor.
+            size = torch.maximum(then.norm(dim=2), later.norm(dim=2)).sum(0).clamp(min=1e-12)
+            drift.setdefault(name, []).append(((later - then).norm(dim=2).sum(0) / size).tolist())
         at_own_end.append(now[-1])
     coefficients = torch.cat([seen["coefficients"] for seen in now]).cpu().numpy() if "coefficients" in now[0] else None
     return Diagnosis(drift, torch.cat([probe.labels for probe in probes]).cpu().numpy(), coefficients)

@@ -41,11 +41,10 @@ def test_drift_is_the_relative_change_of_old_test_images_since_their_own_task():
 
     assert opened == {row for task in learner.scenario.tasks for row in task.rows["test"]}
     for part, name in enumerate(("prompts", "features")):
-        changes = [
-            (prompts_and_features(learner, task)[part] - then[task][part]).norm(dim=2) / then[task][part].norm(dim=2)
-            for task in range(2)
-        ]
-        expected = torch.cat(changes).mean(0).tolist()
+        now = torch.cat([prompts_and_features(learner, task)[part] for task in range(2)])
+        before = torch.cat([then[task][part] for task in range(2)])
+        sizes = torch.stack([now, before]).norm(dim=3).amax(0)
+        expected = ((now - before).norm(dim=2).mean(0) / sizes.mean(0)).tolist()
         assert min(expected) > 0
         assert drift[name][-1][: len(expected)] == pytest.approx(expected)
 
