@@ -33,11 +33,13 @@ def test_25_kills_at_random_moments_end_with_the_unbroken_sweeps_table(tmp_path)
             assert command.poll() is None, command.communicate()[0]
             seen |= checkpoints()
             time.sleep(0.01)
+        return len(seen - before) >= count
 
     for kill in range(25):
         command = start(*words, *(["--no-ray"] if kill % 5 else []), **script)
         while_it_starts = chooser.random() < 0.2
-        wait_for_checkpoints(command, chooser.randint(1, 14), chooser.uniform(0, 10) if while_it_starts else 600)
+        count, seconds = chooser.randint(1, 14), chooser.uniform(0, 10) if while_it_starts else 600
+        assert wait_for_checkpoints(command, count, seconds) or while_it_starts, "the sweep hangs"
         time.sleep(chooser.uniform(0, 0.05))
         (os.killpg if chooser.random() < 0.5 else os.kill)(command.pid, signal.SIGKILL)
         finish(command, -signal.SIGKILL)
