@@ -1,7 +1,7 @@
 """The random crop and flip for a whole batch at once, on the device that holds it."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -13,16 +13,16 @@ from cl_core.seeding import random_for
 _AREA_SHARES, _ASPECT_RATIOS, _ATTEMPTS = (0.08, 1.0), (3 / 4, 4 / 3), 10  # as torchvision's RandomResizedCrop
 
 
-def draw_view(seed: int, augment: Collection[str]) -> tuple[float, float, float, float, bool]:
+def draw_view(seed: int, flip: bool) -> tuple[float, float, float, float, bool]:
     """Left, top, width and height, as shares of a square image's side, and whether the view is mirrored."""
     random, width, height = random_for(seed, "view"), 1.0, 1.0
-    for _ in range(_ATTEMPTS if "crop" in augment else 0):
+    for _ in range(_ATTEMPTS):
         area, ratio = random.uniform(*_AREA_SHARES), math.exp(random.uniform(*np.log(_ASPECT_RATIOS)))
         if area * max(ratio, 1 / ratio) <= 1:
             width, height = math.sqrt(area * ratio), math.sqrt(area / ratio)
             break
     left, top = random.uniform(0, 1 - width), random.uniform(0, 1 - height)
-    return left, top, width, height, "flip" in augment and random.random() < 0.5
+    return left, top, width, height, flip and random.random() < 0.5
 
 
 def resample(images: Tensor, views: Sequence[tuple[float, float, float, float, bool]], size: int) -> Tensor:

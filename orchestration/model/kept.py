@@ -43,17 +43,12 @@ class KeptModel:
 
     def config(self, overrides: Overrides = ()) -> Config:
         """It runs on this machine's device, whichever it was trained on, and needs no compiler."""
-        if fixed := override_layer(overrides).values.keys() - {
-            "device",
-            "train.precision",
-            "backbone.name",
-            "backbone.weights",
-        }:
+        values = override_layer(overrides).values
+        if fixed := values.keys() - {"device", "train.precision", "backbone.name", "backbone.weights"}:
             raise InputError(
                 f"{min(fixed)} is part of the model. Only device, train.precision and backbone.* may be set."
             )
-        config = overridden(self.description["config"] | {"device": "auto"}, overrides)
-        config = config.model_copy(update={"train": config.train.model_copy(update={"compile": False})})
+        config = overridden(self.description["config"] | {"device": "auto"}, values | {"train.compile": False})
         if backbone_fingerprint(config.backbone) != self.description["backbone_fingerprint"]:
             raise InputError(f"The model in {self.folder} was trained on other weights of {config.backbone.name}.")
         return config

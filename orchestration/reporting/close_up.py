@@ -93,7 +93,8 @@ def _coefficients(gallery: Gallery, values: np.ndarray, labels: np.ndarray, name
     with gallery.figure(f"{prefix}-coefficients", "Coefficients by class", caption, 2, 4) as (left, right):
         heatmap(left, means, shown_names, units, vmin=0, cmap="Blues")
         left.set(title="Mean coefficient", xlabel="expert or unit")
-        heatmap(right, cosines(means), shown_names, shown_names, vmin=min(0.9, cosines(means).min()), vmax=1)
+        between = cosines(means)
+        heatmap(right, between, shown_names, shown_names, vmin=min(0.9, between.min()), vmax=1)
         right.set(title="Similarity between classes")
 
     first, second = np.triu_indices(len(labels), 1)

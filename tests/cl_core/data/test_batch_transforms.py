@@ -10,7 +10,7 @@ from cl_core.seeding import seeded
 
 def test_a_view_is_what_pillow_cuts_out():
     pixels = np.random.default_rng(0).uniform(0, 255, (32, 32)).astype(np.float32)
-    views = [draw_view(seed, ["crop", "flip"]) for seed in range(12)]
+    views = [draw_view(seed, flip=True) for seed in range(12)]
     assert {mirrored for *_, mirrored in views} == {False, True}
 
     found = resample(torch.from_numpy(pixels).expand(len(views), 3, 32, 32), views, 56)
@@ -22,7 +22,7 @@ def test_a_view_is_what_pillow_cuts_out():
 
 
 def test_crops_are_distributed_as_torchvisions():
-    ours = np.array([draw_view(seed, ["crop"]) for seed in range(1500)])
+    ours = np.array([draw_view(seed, flip=False) for seed in range(1500)])
     with seeded(0):
         image = torch.empty(1, 1000, 1000)
         theirs = np.array([RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(1500)])
