@@ -57,6 +57,12 @@ class TaskWork(Protocol):
     def sum_over_task(self, measure: Callable[[Batch], dict[str, Tensor]]) -> dict[str, Tensor]:
         """Sum `measure` over the task's unaugmented training images, in evaluation mode: float64, on the CPU."""
 
+    def sum_with_features(self, measure: Callable[[Batch], tuple[Tensor, dict[str, Tensor]]]) -> dict[str, Tensor]:
+        """The same, for a `measure` that first returns `forward`'s features, which spares the classifier its own pass.
+
+        Use it in `end_task`, and only when nothing after it changes the features.
+        """
+
     def compute_once(self, compute: Callable[[], Result]) -> Result:
         """Run `compute` on one worker and give its result to all, so that their rounding cannot differ."""
 

@@ -1,6 +1,8 @@
 """A method and its classifier as one model that grows by tasks."""
 
 import copy
+from collections.abc import Callable
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -52,6 +54,9 @@ class ContinualModel:
     def add_task(self, task: Task) -> None:
         if self._follows_drift and task.index:
             self._weights_before = {name: value.to("cpu", copy=True) for name, value in self.method.weights().items()}
+        self._grow(task)
+
+    def _grow(self, task: Task) -> None:
         self._tasks.append(task)
         with seeded(self.seed, "task", task.index):
             self.method.add_task(task)
@@ -62,18 +67,21 @@ class ContinualModel:
                 "loss would be zero and nothing would be learned. Lower data.tasks until every task has two."
             )
 
-    def fit_classifier(self, task: Task, work: TaskWork) -> None:
-        if not (classifier := self.classifier):
-            return
-        earlier = self._earlier_method() if self._weights_before else None
+    def classifier_measure(self, task: Task) -> Callable[[Batch, Tensor], dict[str, Tensor]]:
+        """What the classifier needs summed over the task, from a batch and its final features."""
+        earlier_method = cache(self._earlier_method)
 
-        def measure(batch: Batch) -> dict[str, Tensor]:
-            features = self.method(batch).features
-            drift = drift_sums(earlier(batch).features, features) if earlier else {}
-            return classifier.sums(features, batch.labels, task.classes.stop) | drift
+        def measure(batch: Batch, features: Tensor) -> dict[str, Tensor]:
+            if not self.classifier:
+                return {}
+            drift = drift_sums(earlier_method()(batch).features, features) if self._weights_before else {}
+            return self.classifier.sums(features, batch.labels, task.classes.stop) | drift
 
-        sums = work.sum_over_task(measure)
-        classifier.state, self._weights_before = work.compute_once(lambda: classifier.fitted(sums)), {}
+        return measure
+
+    def fit_classifier(self, sums: dict[str, Tensor], work: TaskWork) -> None:
+        assert self.classifier
+        self.classifier.state, self._weights_before = work.compute_once(partial(self.classifier.fitted, sums)), {}
 
     def _earlier_method(self) -> Method:
         """The method as it stood before the newest task."""
@@ -106,7 +114,7 @@ class ContinualModel:
     def restore(self, snapshot: Snapshot, tasks: list[Task]) -> None:
         """Take the state of a snapshot that was made within or after the last of `tasks`."""
         for task in tasks:
-            self.add_task(task)
+            self._grow(task)
         self.method.load_state_dict(snapshot.part("method"))
         self._weights_before = snapshot.part("before")
         if self.classifier:

@@ -3,11 +3,8 @@
 import copy
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +19,7 @@ from cl_core.training.gradients import BatchGradient, images_that_fit
 from cl_core.training.optimizer import TaskOptimizer
 from cl_core.training.sharding import ShardedImages
 from cl_core.training.state import Progress, Snapshot, under
+from cl_core.training.work import ShardedWork
 
 CPU = torch.device("cpu")
 ALONE = Collectives()
@@ -48,13 +46,6 @@ class Listener:
         """Called after a task's checkpoint, and again when a run resumes from it."""
 
 
-@dataclass(frozen=True)
-class _Work:
-    class_texts: list[str]
-    sum_over_task: Callable[..., dict[str, Tensor]]
-    compute_once: Callable[..., Any]
-
-
 class Learner:
     def __init__(
         self,
@@ -64,11 +55,11 @@ class Learner:
         collectives: Collectives = ALONE,
         spare_cores: int = 0,
         planned_tasks: int | None = None,
-        runs_at_once: int = 1,
+        memory_sharers: int = 1,
     ) -> None:
         """`planned_tasks` is the length that the sequence first had, where tasks have been added since.
 
-        `runs_at_once` is how many runs like this one share the device's memory.
+        `memory_sharers` is how many workers, of this run and others, use the device's memory.
         """
         self.experiment, self.scenario, self.collectives = experiment, scenario, collectives
         self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device)
@@ -80,8 +71,7 @@ class Learner:
         processes = spare_cores if train.loader_processes == "auto" else train.loader_processes
         self._images = ShardedImages(self.model.reader(scenario, processes), collectives)
         fitting = train.micro_batch_size
-        sharing = runs_at_once * (1 if device.type == "cuda" else collectives.size)
-        fitting = images_that_fit(backbone, device, sharing) if fitting == "auto" else fitting
+        fitting = images_that_fit(backbone, device, memory_sharers) if fitting == "auto" else fitting
         self._gradient = BatchGradient(self.model.method, collectives, fitting, train.drop_patches)
         self._evaluation_batch = min(fitting, max(train.batch_size, 64))
         self._evaluation = Evaluation(self.model, scenario, self._images, self._evaluation_batch)
@@ -116,22 +106,17 @@ class Learner:
 
     def _learn(self, task: Task, listener: Listener) -> bool:
         method, progress = self.model.method, self.progress
-        sum_over_task = partial(self._images.sum_over, task.rows["train"], batch_size=self._evaluation_batch)
-        class_texts = self.scenario.class_texts[task.classes.start : task.classes.stop]
-        work = _Work(class_texts, sum_over_task, self.collectives.compute_once)
         self._clock = time.monotonic()
         if progress.step == 0:
             progress.seconds.append(0.0)
             self.model.add_task(task)
             with torch.no_grad():
-                method.eval().begin_task(task, work)
+                method.eval().begin_task(task, self._work(task))
             trains = any(parameter.requires_grad for parameter in method.parameters())
             self._optimizer = TaskOptimizer(method, self.experiment.train) if trains else None
         if self._optimizer and not self._train(task, self._optimizer, listener):
             return False
-        with torch.no_grad():
-            method.eval().end_task(task, work)
-            self.model.fit_classifier(task, work)
+        self._consolidate(task)
         self._require_finite_weights()
         self._evaluation.after(task, progress)
         progress.task, progress.step, self._optimizer = task.index + 1, 0, None
@@ -139,6 +124,23 @@ class Learner:
         if self.collectives.rank == 0:
             listener.task_finished(progress, self.model)
         return True
+
+    def _work(self, task: Task) -> ShardedWork:
+        return ShardedWork(
+            self.scenario.class_texts[task.classes.start : task.classes.stop],
+            partial(self._images.sum_over, task.rows["train"], batch_size=self._evaluation_batch),
+            self.collectives.compute_once,
+            self.model.classifier_measure(task),
+        )
+
+    @torch.no_grad()
+    def _consolidate(self, task: Task) -> None:
+        method, work = self.model.method.eval(), self._work(task)
+        method.end_task(task, work)
+        if self.model.classifier:
+            if not work.classifier_sums:
+                work.sum_with_features(lambda batch: (method(batch).features, {}))
+            self.model.fit_classifier(work.classifier_sums, work)
 
     def _train(self, task: Task, optimizer: TaskOptimizer, listener: Listener) -> bool:
         settings, progress = self.experiment.train, self.progress

@@ -43,10 +43,14 @@ class Snapshot:
     """Named `method.*`, `classifier.*` and, within a task, `optimizer.*` and `before.*`. Never the frozen backbone."""
 
     def part(self, owner: str) -> dict[str, Tensor]:
-        prefix = f"{owner}."
-        return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
+        return part_of(self.tensors, owner)
+
+
+def part_of(tensors: dict[str, Tensor], owner: str) -> dict[str, Tensor]:
+    prefix = f"{owner}."
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
 
 def under(owner: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The inverse of `Snapshot.part`, as copies on the CPU."""
+    """The inverse of `part_of`, as copies on the CPU."""
     return {f"{owner}.{name}": value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}

@@ -107,7 +107,7 @@ class CPG(Method):
 
     def end_task(self, task: Task, work: TaskWork) -> None:
         if self.settings.mixture:
-            sums = work.sum_over_task(self._covariances)
+            sums = work.sum_with_features(self._covariances)
             self.kept = {name: total + self.kept.get(name, 0) for name, total in sums.items()}
 
     def report(self) -> Report:
@@ -129,10 +129,10 @@ class CPG(Method):
         wanted = {"routers": self.settings.project_routers, "experts": self.settings.project_experts}
         return [part for part, on in wanted.items() if on and f"covariance.{part}" in self.kept]
 
-    def _covariances(self, batch: Batch) -> dict[str, Tensor]:
-        _, routing = self.trace(batch)
+    def _covariances(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        features, routing = self.trace(batch)
         rows = {"routers": to_float64(routing["input"]), "experts": to_float64(routing["mixture"])}
-        return {f"covariance.{part}": torch.einsum("nbi,nbj->bij", row, row) for part, row in rows.items()}
+        return features, {f"covariance.{part}": torch.einsum("nbi,nbj->bij", row, row) for part, row in rows.items()}
 
     def _ranks(self, part: str, spectra: np.ndarray) -> list[int]:
         alpha = self.settings.alpha_x if part == "routers" else self.settings.alpha_a

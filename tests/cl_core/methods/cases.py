@@ -40,5 +40,8 @@ class Work:
     def sum_over_task(self, measure):
         return {name: value.detach().double() for name, value in measure(self.batch).items()}
 
+    def sum_with_features(self, measure):
+        return self.sum_over_task(lambda batch: measure(batch)[1])
+
     def compute_once(self, compute):
         return compute()

@@ -3,13 +3,14 @@ from functools import partial
 import pytest
 import torch
 
-from cl_core.data.batches import Batch
+from cl_core.data.batches import Batch, BatchReader
 from cl_core.errors import InputError
+from cl_core.methods.cpg.method import CPG
 from cl_core.training.collectives import Collectives
 from cl_core.training.gradients import BatchGradient
 from cl_core.training.sharding import Shard
 from tests.cl_core.methods.cases import NEEDS
-from tests.tiny import learned, learner_for, tiny_config
+from tests.tiny import assert_identical, learned, learner_for, tiny_config
 
 
 def test_dropped_patches_are_as_if_the_others_could_not_attend_to_them():
@@ -59,6 +60,32 @@ def test_a_test_images_query_is_computed_once_and_changes_no_result(method, monk
 
     monkeypatch.setattr(Batch, "remembered", counting)
     assert sum(learned(config).progress.sizes["test"]) == sum(computed)
+
+
+@pytest.mark.parametrize(
+    "changes", [{"classifier": "gaussian"}, {"gaussian.follow_drift": True}, {"classifier": "ridge", "ridge.width": 50}]
+)
+def test_cpgs_pass_for_the_covariances_serves_the_classifier_and_changes_no_result(changes, monkeypatch):
+    read, passes = BatchReader.read, []
+
+    def counting(reader, requests):
+        if not requests[0].seeds and requests[0].rows[0] in training_rows:
+            passes.append(requests)
+        return read(reader, requests)
+
+    config = tiny_config(changes)
+    training_rows = {row for task in learner_for(config).scenario.tasks for row in task.rows["train"]}
+    monkeypatch.setattr(BatchReader, "read", counting)
+    together = learned(config)
+    assert len(passes) == 3
+
+    def end_task_apart(method, task, work):
+        sums = work.sum_over_task(lambda batch: method._covariances(batch)[1])
+        method.kept = {name: total + method.kept.get(name, 0) for name, total in sums.items()}
+
+    monkeypatch.setattr(CPG, "end_task", end_task_apart)
+    assert_identical(together.snapshot().tensors, learned(config).snapshot().tensors)
+    assert len(passes) == 3 + 6
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.soak)])
