@@ -24,8 +24,10 @@ def lost_node_count() -> int:
 def free_abandoned_devices() -> None:
     """Ray Train leaves its reservation behind if its job ends while it waits for nodes, and Ray then keeps it for ever.
 
-    Only the reservations of Perennial's own ended jobs are removed. Listing them needs Ray's dashboard.
+    Only the reservations of Perennial's own ended jobs are removed, and only a `ray up` head has such jobs.
     """
+    if not _launcher_config():
+        return
     import ray
     from ray.util.placement_group import PlacementGroup, remove_placement_group
     from ray.util.state import list_jobs, list_placement_groups
