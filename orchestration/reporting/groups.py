@@ -39,9 +39,13 @@ class Finished:
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """All that decides its results but the seed. The method is not imported, since its code may be elsewhere."""
+        """All that decides its results but the seed. A setting that is newer than the run counts as its default."""
+        stored = self.record["config"]
+        # A user's method is not imported, since its code may be elsewhere.
+        method = {"name": "linear-probe"} if ":" in stored["method"]["name"] else stored["method"]
+        values = Config.model_validate(stored | {"method": method}).in_effect() | flatten(stored)
         free = {key for key, field in known_fields(Config, "cpg").items() if first_task_affected(field) > 2}
-        settings = {key: value for key, value in flatten(self.record["config"]).items() if key not in {*free, "seed"}}
+        settings = {key: value for key, value in values.items() if key not in {*free, "seed"}}
         return settings | {what: self.record["fingerprints"][what][:8] for what in ("data", "backbone")}
 
 

@@ -9,6 +9,7 @@ import pytest
 import orchestration
 from orchestration.reporting.formats import csv_table, latex_table, markdown_table
 from orchestration.reporting.groups import gather, run_folders
+from orchestration.storage.record import RECORD
 from orchestration.storage.store import Store
 from tests.commands import Tracked
 from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
@@ -43,6 +44,15 @@ def test_tables_hold_means_and_deviations_over_seeds_and_errors_add_up(reported)
     assert (
         read_csv(page.with_name("costs.csv"))[2]["trained parameters (thousands)"] == f"{(prompts + heads) / 1e3:.2f}"
     )
+
+
+def test_a_run_that_is_older_than_a_setting_is_grouped_as_if_it_had_the_default(reported, tmp_path):
+    shutil.copytree(reported[0].parents[1] / "runs" / "<i>", tmp_path / "sweep")
+    folders = run_folders(Store(tmp_path), ["sweep"])
+    record = folders[0].read_json(RECORD)
+    del record["config"]["train"]["drop_patches"], record["config"]["method"]["balance"]
+    folders[0].write_json(RECORD, record)
+    assert [(group.label, len(group.runs)) for group in gather(folders)[0]] == [("cpg eta=1", 2), ("cpg eta=0.5", 2)]
 
 
 def test_every_figure_is_a_png_and_a_pdf_and_mlflow_has_the_report(reported):
