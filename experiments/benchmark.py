@@ -2,6 +2,7 @@
 
 step     a training step of CPG, against a plain implementation and the frozen backbone
 launch   a run through Ray with MLflow against the bare loop, and two workers against one. It needs idle cores
+workers  where two one-core workers lose time in a step. It needs idle cores, and uses no GPU
 match    the time of a one-pass cpg-plus against cpg's, and whether it reaches cpg's accuracy
 search   a search that shares and stops, against separate runs
 """
@@ -13,7 +14,7 @@ from cl_core.errors import InputError
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["step", "launch", "match", "search"])
+    parser.add_argument("measure", choices=["step", "launch", "workers", "match", "search"])
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the measure's recipes")
     arguments = parser.parse_args()
     try:

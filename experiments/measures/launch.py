@@ -6,9 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import psutil
 import torch
 
 from orchestration.config.resolve import load_config
@@ -43,6 +47,22 @@ with own_cluster(this_machine("auto")):
 """
 
 
+def _wait_for(file: Path, command: Future[Any]) -> None:
+    while not (file.exists() or command.done()):
+        time.sleep(0.05)
+
+
+def _processor_seconds() -> Counter[str]:
+    """What the command and the processes under it have used so far, by program. Ray titles its actors by class."""
+    used: Counter[str] = Counter()
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error, IndexError):
+            words = process.cmdline()
+            scripts = [word for word in words[1:3] if word.endswith(".py") or word == "orchestration"]
+            used[Path([*scripts, words[0]][0]).name.split(".")[0]] += sum(process.cpu_times()[:2])
+    return used
+
+
 def measure(overrides: list[str]) -> None:
     config = load_config(
         "cpg/cifar100-laptop", ["data.tasks=2", "data.classes=20", "train.loader_processes=0", *overrides]
@@ -66,9 +86,12 @@ def measure(overrides: list[str]) -> None:
             run = Path(folder, str(workers))
             with ThreadPoolExecutor() as pool:
                 command = pool.submit(python, "-m", "orchestration", *words, cores=workers)
-                while not ((run / LIVE).exists() or command.done()):  # the first step writes it
-                    time.sleep(0.05)
-                after_first_step, (total, _) = time.time(), command.result()
+                _wait_for(run / LIVE, command)  # the first step writes it
+                after_first_step, used_before = time.time(), _processor_seconds()
+                _wait_for(run / RESULTS, command)
+                used, (total, _) = _processor_seconds() - used_before, command.result()
+            parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in used.most_common())
+            print(f"processor seconds while training with workers={workers}: {parts}", flush=True)
             results = json.loads((run / RESULTS).read_text())
             one_step = results["seconds"][0] / results["steps"][0]
             return total, (run / RESULTS).stat().st_mtime - after_first_step + one_step

@@ -1,4 +1,4 @@
-"""`cpg` and a one-pass `cpg-plus` on the laptop benchmark, one after the other in this process."""
+"""`cpg` and two one-pass forms of `cpg-plus` on the laptop benchmark, one after the other in this process."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,11 @@ from measures.clock import clock_for
 from orchestration.config.resolve import load_config
 from orchestration.launch.machine import device_here
 
-RUNS = {"cpg": [], "cpg-plus": ["train.epochs=1"]}
+RUNS = [
+    ("cpg", []),
+    ("cpg-plus", ["train.epochs=1"]),
+    ("cpg-plus", ["train.epochs=1", "train.drop_patches=0.6", "gaussian.follow_drift=false"]),
+]
 
 
 class TimedLearner(Learner):
@@ -36,18 +40,17 @@ class TimedLearner(Learner):
 
 
 def measure(overrides: list[str]) -> None:
-    costs, accuracies = {}, {}
-    for method, own in RUNS.items():
+    of_cpg = None
+    for method, own in RUNS:
         learner = TimedLearner(f"{method}/cifar100-laptop", [*overrides, *own])
         learner.run()
         figures, seconds = learner.progress.scores()["test"].figures(), learner.seconds
-        accuracies[method] = figures["final_accuracy"] or 0
-        costs[method] = steps, learning = seconds["steps"], seconds["all"] - seconds["tests"]
+        accuracy, steps, learning = figures["final_accuracy"] or 0, seconds["steps"], seconds["all"] - seconds["tests"]
+        of_cpg = of_cpg or (accuracy, steps, learning)
         print(
-            f"{' '.join([method, *own])}: accuracy {figures['final_accuracy']:.2f}, "
+            f"{' '.join([method, *own])}: accuracy {accuracy:.2f} ({accuracy - of_cpg[0]:+.2f}), "
             f"forgetting {figures['forgetting'] or 0:.2f}"
-            f"\n  steps {steps:.0f} s ({steps / costs['cpg'][0]:.2f}×)"
-            f"\n  with the passes that gather statistics {learning:.0f} s ({learning / costs['cpg'][1]:.2f}×)",
+            f"\n  steps {steps:.0f} s ({steps / of_cpg[1]:.2f}×)"
+            f"\n  with the passes that gather statistics {learning:.0f} s ({learning / of_cpg[2]:.2f}×)",
             flush=True,
         )
-    print(f"cpg's accuracy was {'reached' if accuracies['cpg-plus'] >= accuracies['cpg'] else 'not reached'}")

@@ -5,23 +5,19 @@ from statistics import quantiles
 
 import torch
 
-from cl_core.data.batches import Batch
-from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods.cpg.method import CPG
-from cl_core.models.continual import ContinualModel
 from cl_core.training.gradients import BatchGradient
 from cl_core.training.optimizer import TaskOptimizer
 from cl_core.training.sequence import ALONE
 from cl_core.training.sharding import Shard
 from measures.clock import clock_for
+from measures.later_task import cpg_and_batch
 from measures.plain_cpg import plain_loss, plain_update
 from orchestration.config.resolve import load_config
 from orchestration.config.schema import Config
 from orchestration.launch.machine import device_here
 
 ROUNDS = {"cpg/cifar100-laptop": 41, "cpg/cifar100-10": 11}
-CLASSES = 10
 
 
 def measure(overrides: list[str]) -> None:
@@ -43,18 +39,12 @@ def measure(overrides: list[str]) -> None:
 
 def prepare(config: Config, device: torch.device, count: int) -> tuple[dict[str, Callable[[], object]], float]:
     """The three steps, and how far our gradients are from the plain ones."""
-    torch.manual_seed(0)
-    model = ContinualModel(config, 2, device)
-    method, size = model.method, config.backbone.image_size
-    if not isinstance(method, CPG) or not method.settings.mixture or method.settings.noise or method.settings.blocks:
+    method, batch = cpg_and_batch(config, device, count)
+    if method.settings.noise or method.settings.blocks:
         raise InputError("The plain implementation is CPG with a mixture in every block and no noise.")
     if config.train.drop_patches:
         raise InputError("train.drop_patches changes the step's values, so the references would do other work.")
-    model.add_task(Task(0, range(CLASSES), {}))
-    _as_in_a_later_task(method)
-    images = torch.randn(count, 3, size, size, dtype=model.dtype, device=device)
-    batch = Batch(images, torch.arange(count, device=device) % CLASSES, tuple(range(count)))
-    optimizer = TaskOptimizer(method.train(), config.train)
+    optimizer = TaskOptimizer(method, config.train)
     gradient = BatchGradient(method, ALONE, count)
     adam = torch.optim.Adam(optimizer.parameters, config.train.lr, weight_decay=config.train.weight_decay)
 
@@ -69,9 +59,9 @@ def prepare(config: Config, device: torch.device, count: int) -> tuple[dict[str,
         plain_update(method, adam)
 
     def frozen() -> None:
-        pixels = images.detach().requires_grad_()
-        with torch.autocast(device.type, torch.bfloat16, enabled=model.backbone.bf16):
-            features = model.backbone.vit.forward_features(pixels)[:, 0]
+        pixels = batch.images.detach().requires_grad_()
+        with torch.autocast(device.type, torch.bfloat16, enabled=method.backbone.bf16):
+            features = method.backbone.vit.forward_features(pixels)[:, 0]
         features.square().sum().backward()
 
     expected = torch.cat(
@@ -81,18 +71,6 @@ def prepare(config: Config, device: torch.device, count: int) -> tuple[dict[str,
     found = torch.cat([parameter.grad.flatten() for parameter in optimizer.parameters if parameter.grad is not None])
     difference = float((found - expected).norm() / expected.norm())
     return {"frozen pass": frozen, "plain implementation": plain, "Perennial": ours}, difference
-
-
-@torch.no_grad()
-def _as_in_a_later_task(method: CPG) -> None:
-    method.routers.normal_(std=0.02)
-    for name, value in method.backbone.named_parameters():
-        if name.endswith("gamma"):  # fresh layer scales are so small that they would hide the blocks' gradients
-            value.fill_(0.5)
-    for part in ("routers", "experts"):
-        blocks, size = method.get_parameter(part).shape[:2]
-        method.kept[f"covariance.{part}"] = torch.eye(size).expand(blocks, -1, -1)
-        method.kept[f"projector.{part}"] = (torch.eye(size).repeat(blocks, 1, 1) / size**0.5).to(method.experts)
 
 
 def time_in_turns(steps: dict[str, Callable[[], object]], rounds: int, device: torch.device) -> dict[str, list[float]]:
