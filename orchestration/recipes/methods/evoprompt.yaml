@@ -10,11 +10,9 @@ paper:
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
   train: {batch_size: 64, precision: float32}
 benchmarks:
-  digits:  # every fusion moves old features, and without this the Gaussian classifier is near chance on them
-    gaussian: {follow_drift: true}
-  # On DINOv2-S, the released rate first drives the loss above chance, and the first task is then forgotten.
-  cifar100-laptop: {train: {lr: 0.001}}
-  custom: {train: {lr: 0.001}}
+  # These two use the Gaussian classifier, and every fusion moves the features that its old sums came from.
+  digits: {gaussian: {follow_drift: true}}
+  custom: {gaussian: {follow_drift: true}}
   cifar100:
     train: {epochs: 20}
   imagenet-r:
