@@ -2,12 +2,17 @@ description: "L2P: each image takes prompts from a shared pool (Wang et al., CVP
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: l2p}
-  train: {lr: 0.00375, clip_norm: 1}  # the authors' 0.03 × batch / 256, at a batch of 32
+  train: {clip_norm: 1}
 paper:
   images: {augment: [crop, flip], resize: stretch, centre_share: 0.875, normalize: none}
   backbone: {name: vit_base_patch16_224.augreg_in21k}
-  train: {lr: 0.015, batch_size: 128, epochs: 5}
+  train: {lr: 0.015, batch_size: 128, epochs: 5}  # the authors' rate is 0.03 × batch / 256
 benchmarks:
+  # DINOv2 puts little of the image into added tokens, whose outputs L2P's head reads, and the released settings learn
+  # almost nothing there. These were chosen on the laptop benchmark's validation images.
+  cifar100-laptop: {method: {start: wide}, train: {lr: 0.03}}
+  digits: {method: {start: wide}, train: {lr: 0.03}, gaussian: {follow_drift: true}}
+  custom: {method: {start: wide}, train: {lr: 0.03}, gaussian: {follow_drift: true}}
   imagenet-r:
     inferred:  # from PILOT's reimplementation, as the authors released no settings
       method: {length: 5, top_k: 5, pull: 0.1, start: wide}
