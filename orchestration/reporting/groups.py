@@ -1,9 +1,12 @@
 """Gathers finished runs, and groups those that differ in nothing but the seed."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from pydantic import ValidationError
 
 from cl_core.errors import InputError
 from cl_core.settings import first_task_affected
@@ -43,7 +46,9 @@ class Finished:
         stored = self.record["config"]
         # A user's method is not imported, since its code may be elsewhere.
         method = {"name": "linear-probe"} if ":" in stored["method"]["name"] else stored["method"]
-        values = Config.model_validate(stored | {"method": method}).in_effect() | flatten(stored)
+        values = flatten(stored)
+        with suppress(InputError, ValidationError):  # a later release's run may have what this one does not know
+            values = Config.model_validate(stored | {"method": method}).in_effect() | values
         free = {key for key, field in known_fields(Config, "cpg").items() if first_task_affected(field) > 2}
         settings = {key: value for key, value in values.items() if key not in {*free, "seed"}}
         return settings | {what: self.record["fingerprints"][what][:8] for what in ("data", "backbone")}

@@ -55,6 +55,16 @@ def test_a_run_that_is_older_than_a_setting_is_grouped_as_if_it_had_the_default(
     assert [(group.label, len(group.runs)) for group in gather(folders)[0]] == [("cpg eta=1", 2), ("cpg eta=0.5", 2)]
 
 
+@pytest.mark.parametrize("unknown", [{"name": "later-method"}, {"later_setting": 1}])
+def test_a_later_releases_run_is_a_group_of_its_own(unknown, reported, tmp_path):
+    shutil.copytree(reported[0].parents[1] / "runs" / "<i>", tmp_path / "sweep")
+    folders = run_folders(Store(tmp_path), ["sweep"])
+    record = folders[0].read_json(RECORD)
+    record["config"]["method"] |= unknown
+    folders[0].write_json(RECORD, record)
+    assert sorted(len(group.runs) for group in gather(folders)[0]) == [1, 1, 2]
+
+
 def test_every_figure_is_a_png_and_a_pdf_and_mlflow_has_the_report(reported):
     folder = reported[0].parent
     close_up = {f"1-{name}" for name in ("matrix", "null-space", "drift", "usage", "coefficients", "similarity")}
