@@ -7,6 +7,7 @@ from cl_core.data.scenario import load_scenario
 from cl_core.training.sequence import Learner
 from measures.clock import clock_for
 from orchestration.config.resolve import load_config
+from orchestration.config.schema import Config
 from orchestration.launch.machine import device_here
 
 RUNS = [
@@ -19,8 +20,7 @@ RUNS = [
 class TimedLearner(Learner):
     """Counts the time of its steps and of its tests."""
 
-    def __init__(self, recipe: str, overrides: list[str]) -> None:
-        config = load_config(recipe, overrides)
+    def __init__(self, config: Config) -> None:
         device = device_here(config.device)
         super().__init__(config, load_scenario(config.data, config.seed), device)
         self.seconds, self._now = {"steps": 0.0, "tests": 0.0, "all": 0.0}, clock_for(device)
@@ -41,8 +41,9 @@ class TimedLearner(Learner):
 
 def measure(overrides: list[str]) -> None:
     of_cpg = None
-    for method, own in RUNS:
-        learner = TimedLearner(f"{method}/cifar100-laptop", [*overrides, *own])
+    configs = [load_config(f"{method}/cifar100-laptop", [*overrides, *own]) for method, own in RUNS]
+    for (method, own), config in zip(RUNS, configs, strict=True):
+        learner = TimedLearner(config)
         learner.run()
         figures, seconds = learner.progress.scores()["test"].figures(), learner.seconds
         accuracy, steps, learning = figures["final_accuracy"] or 0, seconds["steps"], seconds["all"] - seconds["tests"]
