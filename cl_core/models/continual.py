@@ -79,8 +79,12 @@ class ContinualModel:
 
         return measure
 
-    def fit_classifier(self, sums: dict[str, Tensor], work: TaskWork) -> None:
-        assert self.classifier
+    def fit_classifier(self, task: Task, work: TaskWork, sums: dict[str, Tensor] | None = None) -> None:
+        """Without `sums` of `classifier_measure` from the method's own pass, this makes a pass for them."""
+        if not self.classifier:
+            return
+        measure = self.classifier_measure(task)
+        sums = sums or work.sum_over_task(lambda batch: measure(batch, self.method(batch).features))
         self.classifier.state, self._weights_before = work.compute_once(partial(self.classifier.fitted, sums)), {}
 
     def _earlier_method(self) -> Method:

@@ -55,11 +55,11 @@ class Learner:
         collectives: Collectives = ALONE,
         spare_cores: int = 0,
         planned_tasks: int | None = None,
-        memory_sharers: int = 1,
+        runs_at_once: int = 1,
     ) -> None:
         """`planned_tasks` is the length that the sequence first had, where tasks have been added since.
 
-        `memory_sharers` is how many workers, of this run and others, use the device's memory.
+        `runs_at_once` is how many runs like this one share the device's memory.
         """
         self.experiment, self.scenario, self.collectives = experiment, scenario, collectives
         self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device)
@@ -71,7 +71,8 @@ class Learner:
         processes = spare_cores if train.loader_processes == "auto" else train.loader_processes
         self._images = ShardedImages(self.model.reader(scenario, processes), collectives)
         fitting = train.micro_batch_size
-        fitting = images_that_fit(backbone, device, memory_sharers) if fitting == "auto" else fitting
+        sharing = runs_at_once * (1 if device.type == "cuda" else collectives.size)
+        fitting = images_that_fit(backbone, device, sharing) if fitting == "auto" else fitting
         self._gradient = BatchGradient(self.model.method, collectives, fitting, train.drop_patches)
         self._evaluation_batch = min(fitting, max(train.batch_size, 64))
         self._evaluation = Evaluation(self.model, scenario, self._images, self._evaluation_batch)
@@ -137,10 +138,7 @@ class Learner:
     def _consolidate(self, task: Task) -> None:
         method, work = self.model.method.eval(), self._work(task)
         method.end_task(task, work)
-        if self.model.classifier:
-            if not work.classifier_sums:
-                work.sum_with_features(lambda batch: (method(batch).features, {}))
-            self.model.fit_classifier(work.classifier_sums, work)
+        self.model.fit_classifier(task, work, work.classifier_sums)
 
     def _train(self, task: Task, optimizer: TaskOptimizer, listener: Listener) -> bool:
         settings, progress = self.experiment.train, self.progress

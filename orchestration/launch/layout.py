@@ -41,11 +41,6 @@ class Layout:
         return 0 if self.device == "cpu" else min(_MOST_LOADERS, max(0, int(self.cores) - 1))
 
     @property
-    def memory_sharers(self) -> int:
-        """The most workers that use one device's memory."""
-        return self.per_gpu if self.device == "cuda" else self.at_once * self.workers
-
-    @property
     def resources(self) -> dict[str, float]:
         """What Ray reserves for a worker."""
         return {"GPU": math.floor(100 / self.per_gpu) / 100} if self.device == "cuda" else {"CPU": self.cores}

@@ -24,9 +24,8 @@ def train(job: Job, device: torch.device, layout: Layout, collectives: Collectiv
         config = Config.model_validate(job.config)
         scenario = load_scenario(config.data, config.seed)
         require_recorded_data(job.folder, config, scenario)
-        learner = Learner(
-            config, scenario, device, collectives, layout.spare_cores, memory_sharers=layout.memory_sharers
-        )
+        sharing = layout.per_gpu if device.type == "cuda" else layout.at_once
+        learner = Learner(config, scenario, device, collectives, layout.spare_cores, runs_at_once=sharing)
         recorder = Recorder(job, config, scenario)
         if snapshot := collectives.compute_once(recorder.starting_point):
             learner.restore(snapshot)

@@ -106,9 +106,14 @@ class CPG(Method):
             parameter.copy_(before[part] + self._project(part, parameter - before[part]))
 
     def end_task(self, task: Task, work: TaskWork) -> None:
-        if self.settings.mixture:
+        if not self.settings.mixture:
+            return
+        # A subclass's own `forward` or `end_task` may give the classifier other features than this pass sees.
+        if type(self).forward is CPG.forward and type(self).end_task is CPG.end_task:
             sums = work.sum_with_features(self._covariances)
-            self.kept = {name: total + self.kept.get(name, 0) for name, total in sums.items()}
+        else:
+            sums = work.sum_over_task(lambda batch: self._covariances(batch)[1])
+        self.kept = {name: total + self.kept.get(name, 0) for name, total in sums.items()}
 
     def report(self) -> Report:
         if not self.settings.mixture:

@@ -24,6 +24,7 @@ OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
     "cpg": ("cpg", {"classifier": "own", "method.noise": False}),
     "cpg with noise and the Gaussian classifier": ("cpg", {"classifier": "gaussian", "method.noise": True}),
     "cpg with the ridge head and cheaper steps": ("cpg", CHEAPER | {"classifier": "ridge", "ridge.width": 50}),
+    "cpg following drift": ("cpg", {"classifier": "gaussian", "gaussian.follow_drift": True}),
     "dualprompt following drift": ("dualprompt", {"classifier": "gaussian", "gaussian.follow_drift": True}),
     "the documented example": ("linear-probe", {"method.name": "examples.steady_prompt:SteadyPrompt"}),
 }

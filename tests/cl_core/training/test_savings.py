@@ -5,12 +5,24 @@ import torch
 
 from cl_core.data.batches import Batch, BatchReader
 from cl_core.errors import InputError
+from cl_core.methods.contract import Output
 from cl_core.methods.cpg.method import CPG
 from cl_core.training.collectives import Collectives
 from cl_core.training.gradients import BatchGradient
 from cl_core.training.sharding import Shard
 from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import assert_identical, learned, learner_for, tiny_config
+
+
+class OwnEnd(CPG):
+    def end_task(self, task, work):
+        super().end_task(task, work)
+
+
+class DoubledInTests(CPG):
+    def forward(self, batch):
+        output = super().forward(batch)
+        return output if self.training else Output(2 * output.features, output.terms)
 
 
 def test_dropped_patches_are_as_if_the_others_could_not_attend_to_them():
@@ -79,13 +91,15 @@ def test_cpgs_pass_for_the_covariances_serves_the_classifier_and_changes_no_resu
     together = learned(config)
     assert len(passes) == 3
 
-    def end_task_apart(method, task, work):
-        sums = work.sum_over_task(lambda batch: method._covariances(batch)[1])
-        method.kept = {name: total + method.kept.get(name, 0) for name, total in sums.items()}
-
-    monkeypatch.setattr(CPG, "end_task", end_task_apart)
-    assert_identical(together.snapshot().tensors, learned(config).snapshot().tensors)
+    apart = learned(tiny_config(changes | {"method.name": f"{__name__}:OwnEnd"}))
+    assert_identical(together.snapshot().tensors, apart.snapshot().tensors)
     assert len(passes) == 3 + 6
+
+
+def test_the_classifier_is_fitted_to_the_features_of_a_subclass_that_changes_them():
+    plain, doubled = (learned(tiny_config({"method.name": name})) for name in ("cpg", f"{__name__}:DoubledInTests"))
+    fitted_to = [learner.model.classifier.state["class_sums"] for learner in (plain, doubled)]
+    torch.testing.assert_close(2 * fitted_to[0], fitted_to[1])
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.soak)])

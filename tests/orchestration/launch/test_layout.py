@@ -58,9 +58,3 @@ def test_the_last_trials_of_a_sweep_get_a_gpu_each():
     assert plan_layout([Node(32, 4, PLENTY)], "auto", "auto", 16, 32, trials_per_gpu=4, due=4) == Layout(
         "cuda", 1, 4, 8
     )
-
-
-def test_all_cpu_workers_share_the_memory_but_a_gpu_only_serves_its_own():
-    assert Layout("cpu", 2, 3, 1).memory_sharers == 6
-    assert Layout("cuda", 2, 3, 1).memory_sharers == 1
-    assert Layout("cuda", 1, 6, 1, per_gpu=3).memory_sharers == 3
