@@ -4,9 +4,11 @@ After a change that is meant to move them, store them again: `python -m tests.cl
 """
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import torch
 
 from cl_core.experiment import Experiment
 from cl_core.methods import METHODS
@@ -30,6 +32,18 @@ SETTINGS = {
 }
 
 
+@contextmanager
+def weights_drawn_in_float64():
+    """Processors round a float32 draw differently, and fine-tuning enlarges that beyond the tolerance."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@weights_drawn_in_float64()
 def curve(method):
     """The loss at each step, then the final weights' L1 norm, which shows what follows the last step."""
     experiment = Experiment(**nest(SETTINGS | {"method.name": method} | NEEDS.get(method, {})))
