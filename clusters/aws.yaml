@@ -1,7 +1,16 @@
-# An autoscaling GPU cluster on AWS with spot workers. It matches Ray's schema, but has never been launched.
-# Fill in the four values in capitals, then, from the project's folder:
+# An autoscaling GPU cluster on AWS with spot workers. It is tested against a mock of EC2, but has never been launched.
+#
+# 1. Create its security group once, in the cluster's region. It admits ssh from you, and the nodes to one another:
+#   group=$(aws ec2 create-security-group --region us-east-1 --group-name perennial-nodes --description Perennial --query GroupId --output text)
+#   aws ec2 authorize-security-group-ingress --region us-east-1 --group-id $group --protocol tcp --port 22 --cidr YOUR_ADDRESS/32
+#   aws ec2 authorize-security-group-ingress --region us-east-1 --group-id $group --protocol all --source-group $group
+# 2. Fill in the four values in capitals below ($group is YOUR_SECURITY_GROUP), then, from the project's folder:
 #   pip install boto3 && ray up clusters/aws.yaml
 #   python experiments/sweep_eta.py --cluster clusters/aws.yaml
+#
+# If you ever used a copy of this file that has `provider.security_group`, its group admits ssh from the whole
+# internet, and this file does not change that. Close it (docs/cluster.md says what else to check):
+#   aws ec2 revoke-security-group-ingress --region us-east-1 --group-name perennial-aws --protocol tcp --port 22 --cidr 0.0.0.0/0
 cluster_name: perennial-aws
 max_workers: 4
 idle_timeout_minutes: 5
@@ -10,10 +19,6 @@ provider:
   type: aws
   region: us-east-1
   cache_stopped_nodes: true  # `ray down` stops the head, and its disk keeps MLflow
-  security_group:
-    GroupName: perennial-aws
-    IpPermissions:  # ssh alone, and only from you. Ray adds a rule for the nodes among themselves
-      - {IpProtocol: tcp, FromPort: 22, ToPort: 22, IpRanges: [{CidrIp: YOUR_ADDRESS/32}]}
 auth: {ssh_user: ubuntu}
 
 head_node_type: head
@@ -26,6 +31,9 @@ available_node_types:
       BlockDeviceMappings: &disk [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
       # Nodes reach the bucket through this role, so no key is copied. The head's also starts and stops instances.
       IamInstanceProfile: &role {Name: YOUR_INSTANCE_PROFILE}
+      # Every node type needs this line. For one without it, Ray creates a group that admits ssh from anywhere,
+      # whatever rules `provider.security_group` gives.
+      SecurityGroupIds: &group [YOUR_SECURITY_GROUP]
   gpu_spot:
     min_workers: 0
     max_workers: 4
@@ -35,6 +43,7 @@ available_node_types:
       ImageId: *image
       BlockDeviceMappings: *disk
       IamInstanceProfile: *role
+      SecurityGroupIds: *group
       InstanceMarketOptions: {MarketType: spot}
 
 setup_commands:
