@@ -95,13 +95,14 @@ def check_runs(runs: list[Run], warn: Callable[[str], None]) -> list[dict[str, A
         if record:
             _require_same_settings(run, Config.model_validate(record["config"]))
     scenarios, fingerprint_of, tried = _Scenarios(warn), cache(backbone_fingerprint), set()
+    source_hash_of = cache(provenance.method_source_hash)
     unfinished = {run.folder for run in runs if not run.folder.has(RESULTS)}
     fresh = new_record("run") | {"started_among": stored.count(None)}
     records, changed_methods = [], set()
     for run, record in zip(runs, stored, strict=True):
         config = run.config
         scenario = scenarios.of(config)
-        facts = {"data": scenario.table.fingerprint, "method": provenance.method_source_hash(config.method.name)}
+        facts = {"data": scenario.table.fingerprint, "method_code": source_hash_of(config.method.name)}
         if unfinished:  # also for finished runs, since new ones will be compared with them
             facts["backbone"] = fingerprint_of(config.backbone)
         shape = repr(config.identity(through_task=1) | {"seed": 0, "train.compile": config.train.compile})
@@ -110,7 +111,8 @@ def check_runs(runs: list[Run], warn: Callable[[str], None]) -> list[dict[str, A
             try_model(config, scenario)
         if record:
             _require_same_inputs(run, record, facts)
-            if record["fingerprints"]["method"] != facts["method"]:
+            # The first release stored another hash, as `method`, which cannot be compared with this one.
+            if record["fingerprints"].setdefault("method_code", facts["method_code"]) != facts["method_code"]:
                 changed_methods.add(config.method.name)
         record = record or fresh | {"id": uuid.uuid4().hex, "fingerprints": facts}
         records.append(record | {"config": config.nested(), "skipped_images": len(scenario.table.unreadable)})

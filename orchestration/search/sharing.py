@@ -5,6 +5,8 @@ import json
 from collections import Counter
 from typing import Any
 
+from orchestration.config.later_settings import later_settings_at_default
+from orchestration.config.schema import Config
 from orchestration.launch.job import Job
 from orchestration.launch.session import Stage
 from orchestration.search.trial import Trial, label
@@ -18,7 +20,8 @@ def plan_stages(
     """The jobs that take the trials from one task to another. `records` holds theirs by name."""
     awaited: dict[Folder, Job] = {}
     jobs, cohorts = [], [1]
-    keys = [_opening_key(trial, records[trial.name]["fingerprints"]) for trial in trials]
+    inputs = {name: record["fingerprints"] for name, record in records.items()}
+    keys = [first_task_key(t.config, inputs[t.name]["data"], inputs[t.name]["backbone"]) for t in trials]
     users = Counter(keys)
     for trial, key in zip(trials, keys, strict=True):
         opening = _opening(trial, key, users[key], sweep)
@@ -36,10 +39,11 @@ def plan_stages(
     ]
 
 
-def _opening_key(trial: Trial, fingerprints: dict[str, str]) -> str:
-    inputs = [fingerprints["data"], fingerprints["backbone"]]
-    first = json.dumps([trial.config.identity(through_task=1), inputs], sort_keys=True)
-    return hashlib.sha256(first.encode()).hexdigest()[:16]
+def first_task_key(config: Config, data: str, backbone: str) -> str:
+    """The name of a shared first task's folder: a hash of its settings, and of its inputs' fingerprints."""
+    left_out = later_settings_at_default(config)
+    settings = {key: value for key, value in config.identity(through_task=1).items() if key not in left_out}
+    return hashlib.sha256(json.dumps([settings, [data, backbone]], sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _opening(trial: Trial, key: str, users: int, sweep: Folder) -> Job | None:

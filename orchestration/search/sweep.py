@@ -17,7 +17,7 @@ from orchestration.search.sharing import plan_stages
 from orchestration.search.space import Search
 from orchestration.search.stopping import by_point, check_stops, mean_validation_accuracy, stop_weak
 from orchestration.search.trial import Point, Trial, trial_at
-from orchestration.storage.record import CONFIG, RECORD, STOPPED, RunState
+from orchestration.storage.record import CONFIG, RECORD, STOPPED, RunState, read_record
 
 
 class Sweep:
@@ -87,8 +87,10 @@ class Sweep:
     def _write_records(self, due: list[Trial]) -> None:
         """The trials' come first, so that the sweep's never lists one that is missing."""
         for trial in self._trials:
-            if trial in due or not trial.folder.has(RECORD):
-                write_record(trial, self._records[trial.name])
+            record, stored = self._records[trial.name], read_record(trial.folder)
+            if trial in due or not stored or stored["fingerprints"] != record["fingerprints"]:
+                write_record(trial, record)
+            if trial in due or not stored:
                 trial.folder.delete(STOPPED)
         searched = {"seed", *self._trials[0].values}
         common = {key: value for key, value in self._trials[0].config.in_effect().items() if key not in searched}

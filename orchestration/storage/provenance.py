@@ -1,5 +1,6 @@
 """Which code made a run."""
 
+import ast
 import hashlib
 import inspect
 import json
@@ -46,15 +47,27 @@ def git_commit() -> str | None:
 
 
 def method_source_hash(name: str) -> str:
-    """Covers the modules of the method and its bases, and those that they use from their own packages."""
+    """Hash the code of a method: its module, its bases' modules, and those that they use from their own packages.
+
+    The contract is left out, and so are comments, docstrings and layout.
+    """
     modules = set()
     for base in find_method(name).__mro__:
-        if issubclass(base, Method):
+        if issubclass(base, Method) and base is not Method:
             module = sys.modules[base.__module__]
             used = (inspect.getmodule(value) for value in vars(module).values())
             modules |= {module, *(other for other in used if other and other.__package__ == module.__package__ != "")}
     digest = hashlib.sha256()
-    for module in sorted(modules, key=lambda module: module.__name__):
-        with suppress(OSError, TypeError):  # a class defined in a notebook has no file
-            digest.update(Path(inspect.getfile(module)).read_bytes())
+    for module in sorted(modules - {sys.modules[Method.__module__]}, key=lambda module: module.__name__):
+        with suppress(OSError, TypeError, SyntaxError):  # a notebook's class has no file, and a file may be mid-edit
+            tree = _WithoutDocstrings().visit(ast.parse(Path(inspect.getfile(module)).read_bytes()))
+            digest.update(ast.unparse(tree).encode())  # unlike `ast.dump`, it hardly changes with Python's version
     return digest.hexdigest()
+
+
+class _WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
+
+    def visit_Pass(self, node: ast.Pass) -> None:
+        """A docstring can stand in its place."""

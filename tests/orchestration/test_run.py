@@ -67,6 +67,7 @@ def test_reusing_a_run_after_its_method_changed_warns(tmp_path, monkeypatch, cap
     source.write_text("from cl_core.methods.contract import Method\nclass Mine(Method): pass\n")
     monkeypatch.syspath_prepend(tmp_path)
     run({"method.name": "my_method:Mine"})
+    source.write_text(source.read_text().replace(" pass", '\n    """What it does."""  # and why'))
     run({"method.name": "my_method:Mine"})
     assert "warning" not in capsys.readouterr().out
     source.write_text(source.read_text() + "RATE = 2\n")
