@@ -1,6 +1,5 @@
 """Loads a CLIP model through open_clip. Its image tower becomes a timm ViT, so that it takes prompts as any other."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,13 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from cl_core.errors import InputError
+from cl_core.models.architecture import Architecture, normalization, refusing, whole_patches
 from cl_core.models.backbone import Backbone
-from cl_core.models.hub import find_file
+from cl_core.models.hub import read_config
 from cl_core.seeding import seeded
 
 PREFIX = "open_clip:"
 EXAMPLE = f"{PREFIX}ViT-B-16-quickgelu.openai"
-_CONFIG_FILE = "open_clip_config.json"
+CONFIG_FILE = "open_clip_config.json"
 _WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _PLAIN_KEYS = {
     "model": {"embed_dim", "quick_gelu", "vision_cfg", "text_cfg"},
@@ -59,36 +59,42 @@ class ClipFiles:
     weights: Path | None
 
 
+class ClipModel(Architecture):
+    """A model that open_clip lists, or that an `open_clip_config.json` in a folder or repository describes."""
+
+    weight_files = _WEIGHT_FILES
+    weights_hint = f"Name a model with its tag, as in {EXAMPLE}, or a file in backbone.weights."
+
+    def __init__(self, name: str) -> None:
+        self.config, self.pixels, self.repository = _built_in(name) if name.startswith(PREFIX) else _described(name)
+        vision = self.config.get("vision_cfg", {})
+        parts = {"model": self.config, "vision_cfg": vision, "text_cfg": self.config.get("text_cfg", {})}
+        unusual = sorted(key for part, values in parts.items() for key in values.keys() - _PLAIN_KEYS[part])
+        if isinstance(size := vision.get("image_size"), list) and len(set(size)) > 1:
+            unusual.append("image_size")
+        if unusual or not isinstance(vision.get("layers"), int):
+            raise InputError(
+                f"backbone.name is {name!r}, which is not a ViT of OpenAI's design ({', '.join(unusual) or 'layers'} "
+                f"differs). Use one such as {EXAMPLE}."
+            )
+        normalization(self.pixels.get("mean", 0), self.pixels.get("std", 1))
+
+    def build(self, weights: Path | None, image_size: int) -> Backbone:
+        return load_clip(ClipFiles(self.config, self.pixels, weights), image_size)
+
+
 def is_clip(name: str) -> bool:
-    """A folder in two formats counts only if it has open_clip's weights, which hold the text tower."""
+    """Whether this names a CLIP model. A folder in two formats does if it has open_clip's weights."""
     if name.startswith(PREFIX):
         return True
     has_weights = any(Path(name, file).is_file() for file in _WEIGHT_FILES)
-    return Path(name, _CONFIG_FILE).is_file() and (has_weights or not Path(name, "config.json").exists())
+    return Path(name, CONFIG_FILE).is_file() and (has_weights or not Path(name, "config.json").exists())
 
 
 def locate_clip(name: str, weights: str) -> ClipFiles:
-    """From `backbone.name` and `backbone.weights`."""
-    config, pixels, repository = _built_in(name) if name.startswith(PREFIX) else _in_folder(name)
-    parts = {"model": config, "vision_cfg": config.get("vision_cfg", {}), "text_cfg": config.get("text_cfg", {})}
-    unusual = sorted(key for part, values in parts.items() for key in values.keys() - _PLAIN_KEYS[part])
-    if unusual or not isinstance(parts["vision_cfg"].get("layers"), int):
-        raise InputError(
-            f"backbone.name is {name!r}, which is not a ViT of OpenAI's design ({', '.join(unusual) or 'layers'} "
-            f"differs). Use one such as {EXAMPLE}."
-        )
-    if weights == "random":
-        return ClipFiles(config, pixels, None)
-    if weights != "pretrained":
-        if not Path(weights).is_file():
-            raise InputError(f"backbone.weights is {weights!r}, which is not `pretrained`, `random` or a file.")
-        return ClipFiles(config, pixels, Path(weights))
-    if not (repository and (file := find_file(repository, _WEIGHT_FILES))):
-        raise InputError(
-            f"backbone.name is {name!r}, for which there is no {' or '.join(_WEIGHT_FILES)}. Name a model with its "
-            f"tag, as in {EXAMPLE}, or a file in backbone.weights."
-        )
-    return ClipFiles(config, pixels, file)
+    """Find the config and the weights that `backbone.name` and `backbone.weights` name."""
+    model = ClipModel(name)
+    return ClipFiles(model.config, model.pixels, model.find_weights(name, weights))
 
 
 def load_clip(files: ClipFiles, image_size: int) -> ClipBackbone:
@@ -97,15 +103,12 @@ def load_clip(files: ClipFiles, image_size: int) -> ClipBackbone:
     with seeded("backbone"):
         clip = open_clip.CLIP(**files.config).requires_grad_(False).eval()
         if files.weights:
-            try:
-                open_clip.load_checkpoint(clip, str(files.weights))
-            except Exception as error:  # a wrong or damaged file fails in many ways, all inside the libraries
-                detail = " ".join(str(error).split())[:300]
-                raise InputError(f"{files.weights} does not load as weights of this CLIP model: {detail}") from None
+            with refusing(f"{files.weights} does not load as weights of this CLIP model"):
+                open_clip.load_checkpoint(clip, str(files.weights), strict=True)
         vit = _image_tower(clip, files.config, image_size)
     mean = files.pixels.get("mean", open_clip.OPENAI_DATASET_MEAN)
     std = files.pixels.get("std", open_clip.OPENAI_DATASET_STD)
-    backbone = ClipBackbone(vit, image_size, tuple(mean), tuple(std))
+    backbone = ClipBackbone(vit, image_size, *normalization(mean, std))
     backbone.text_side = TextSide(clip, clip.visual.proj.data, clip.logit_scale.data)
     del clip.visual
     return backbone
@@ -126,12 +129,11 @@ def _built_in(name: str) -> tuple[dict[str, Any], dict[str, Any], str | None]:
     return config, published, published.get("hf_hub", "").rstrip("/") or None
 
 
-def _in_folder(name: str) -> tuple[dict[str, Any], dict[str, Any], str]:
-    try:
-        document = json.loads(Path(name, _CONFIG_FILE).read_bytes())
-        return document["model_cfg"], document.get("preprocess_cfg", {}), name
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{Path(name, _CONFIG_FILE)} must be JSON with a `model_cfg`, as open_clip writes.") from None
+def _described(repository: str) -> tuple[dict[str, Any], dict[str, Any], str]:
+    document = read_config(repository, CONFIG_FILE)
+    if "model_cfg" not in document:
+        raise InputError(f"{Path(repository, CONFIG_FILE)} must be JSON with a `model_cfg`, as open_clip writes.")
+    return document["model_cfg"], document.get("preprocess_cfg", {}), repository
 
 
 def _image_tower(clip: Any, config: dict[str, Any], image_size: int) -> Any:
@@ -140,7 +142,7 @@ def _image_tower(clip: Any, config: dict[str, Any], image_size: int) -> Any:
 
     vision: Any = CLIPVisionCfg(**config["vision_cfg"])
     vit = VisionTransformer(
-        img_size=-(-image_size // vision.patch_size) * vision.patch_size,
+        img_size=whole_patches(image_size, vision.patch_size),
         patch_size=vision.patch_size,
         embed_dim=vision.width,
         depth=vision.layers,

@@ -135,7 +135,7 @@ def test_the_projection_and_scale_keep_training_and_only_refinement_moves_them_a
 
 
 def test_a_tag_names_its_repository_and_its_activation(monkeypatch):
-    monkeypatch.setattr("cl_core.models.clip.find_file", lambda repository, names: f"{repository}/{names[0]}")
+    monkeypatch.setattr("cl_core.models.architecture.find_file", lambda repository, names: f"{repository}/{names[0]}")
     files = locate_clip("open_clip:ViT-B-16.openai", "pretrained")
     assert files.weights == "timm/vit_base_patch16_clip_224.openai/open_clip_model.safetensors"
     assert files.config["quick_gelu"]
