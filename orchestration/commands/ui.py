@@ -3,10 +3,12 @@
 import importlib.util
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 import webbrowser
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from cl_core.errors import InputError
@@ -15,7 +17,7 @@ from orchestration.cluster.file import ClusterChoice, find_cluster
 from orchestration.cluster.remote import Remote
 from orchestration.storage.store import Location, Store
 from orchestration.terminal import Terminal
-from orchestration.tracking.backend import ENVIRONMENT, default_database, tracking_uri
+from orchestration.tracking.backend import ENVIRONMENT, default_database, follow_storage, tracking_uri
 
 _HOST = "127.0.0.1"
 
@@ -42,6 +44,8 @@ def ui(
             raise InputError("MLflow is not installed. Install it; `perennial resume NAME` then sends it a run.")
         if not os.environ.get("MLFLOW_TRACKING_URI") and not default_database(store).exists():
             raise InputError(f"{store.root} has no MLflow store yet. Train something, or name another --storage.")
+        with suppress(sqlite3.Error):  # a read-only store still shows its curves, and the server reports a damaged one
+            follow_storage(store)
         port, log = _free_port(port), store.log("mlflow.db")
         log.parent.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]

@@ -1,15 +1,15 @@
-"""Which MLflow store is used, and how it is opened."""
+"""Chooses the MLflow store and experiment, and opens them."""
 
 import logging
 import os
 import tempfile
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from filelock import FileLock
 
 from orchestration.storage.store import Store
+from orchestration.tracking.relocation import relocate_artifacts
 
 ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -37,37 +37,81 @@ def import_mlflow() -> Any:
     import mlflow
 
     logging.getLogger("mlflow").setLevel(logging.ERROR)
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it logs a traceback for what it raises
     logging.getLogger("alembic").setLevel(logging.ERROR)
     return mlflow
 
 
 def connect(store: Store) -> tuple[Any, str]:
-    """An MLflow client, and the id of the experiment."""
-    mlflow, uri = import_mlflow(), tracking_uri(store)
-    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "perennial"
+    """Return an MLflow client and the id of the experiment, creating the database and the experiment if needed."""
+    uri, name = tracking_uri(store), os.environ.get("MLFLOW_EXPERIMENT_NAME") or "perennial"
+    if uri.partition("://")[0] == "databricks" and not name.startswith("/"):
+        raise ValueError(f"on Databricks, the experiment name must be an absolute path, and {name!r} is not")
     # A server decides where artifacts go. A bare database would put them under the working directory.
-    artifacts = (store.local / "mlartifacts").as_uri() if uri.startswith("sqlite:") else None
+    artifacts = _artifact_folder(store).as_uri() if uri.startswith("sqlite:") else None
     with FileLock(store.local / ".locks" / "mlflow.db"):
-        if uri == sqlite_uri(default_database(store)) and not default_database(store).exists():
-            create_database(default_database(store))
-        client = mlflow.MlflowClient(uri)
+        if database := _sqlite_file(uri):
+            if not os.environ.get("MLFLOW_TRACKING_URI") and database != default_database(store).resolve():
+                raise ValueError(f"SQLAlchemy 2.0 cannot open a path with a question mark, such as {store.local}")
+            if not database.exists() or not database.stat().st_size:
+                create_database(database)
+            follow_storage(store)
+        client = _client(uri)
         experiment = client.get_experiment_by_name(name)
-        if experiment is None:
-            return client, client.create_experiment(
-                name, artifacts, {"mlflow.experimentKind": "custom_model_development"}
-            )
-        if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(experiment.experiment_id)
-        return client, experiment.experiment_id
+        if experiment is not None:
+            if experiment.lifecycle_stage != "deleted":
+                return client, experiment.experiment_id
+            _rename_deleted(client, experiment.experiment_id, f"{name}-deleted-{experiment.experiment_id}")
+        return client, client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+
+
+def follow_storage(store: Store) -> None:
+    """Update an SQLite store's paths if the storage was moved or copied."""
+    if (database := _sqlite_file(tracking_uri(store))) and database.exists():
+        relocate_artifacts(database, _artifact_folder(store), is_inside=database.is_relative_to(store.local))
 
 
 def create_database(path: Path) -> None:
-    """Build it aside, since a kill during MLflow's migrations leaves a database that never opens again."""
+    """Create MLflow's tables in a temporary file first, since a kill during its migrations corrupts the database."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mlflow-") as folder:
         draft = Path(folder, path.name)
-        import_mlflow().MlflowClient(sqlite_uri(draft)).search_experiments(max_results=1)
+        _client(sqlite_uri(draft)).search_experiments(max_results=1)
         draft.replace(path)
 
 
 def sqlite_uri(path: Path) -> str:
-    return f"sqlite:///{quote(str(path))}"
+    """Write a path as the installed SQLAlchemy reads it: 2.1 expects percent-encoding, and 2.0 takes it literally."""
+    from sqlalchemy import URL
+
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
+def _sqlite_file(uri: str) -> Path | None:
+    """Return the file of a plain SQLite URI, or None for any other store."""
+    from sqlalchemy import make_url
+
+    if not uri.startswith("sqlite:///"):
+        return None
+    name = make_url(uri).database or ":memory:"
+    return None if name.startswith((":memory:", "file:")) else Path(name).resolve()
+
+
+def _artifact_folder(store: Store) -> Path:
+    return store.local / "mlartifacts"
+
+
+def _client(uri: str) -> Any:
+    if uri.startswith("sqlite:"):  # a pooled connection would go on writing to a file that was moved or replaced
+        os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
+    return import_mlflow().MlflowClient(uri)
+
+
+def _rename_deleted(client: Any, experiment: str, name: str) -> None:
+    """Free a deleted experiment's name. MLflow renames only active ones, and restoring one restores all its runs."""
+    try:
+        client.restore_experiment(experiment)
+        client.rename_experiment(experiment, name)
+    finally:
+        if client.get_experiment(experiment).lifecycle_stage != "deleted":
+            client.delete_experiment(experiment)
