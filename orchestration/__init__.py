@@ -7,17 +7,12 @@ from cl_core.errors import InputError
 from orchestration.errors import Interrupted, TrainingFailed
 
 if TYPE_CHECKING:
+    from orchestration.commands.browse import export, recipes, report, status
     from orchestration.commands.check import check
-    from orchestration.commands.export import export
     from orchestration.commands.learn import learn
     from orchestration.commands.predict import predict
-    from orchestration.commands.recipes import recipes
-    from orchestration.commands.report import report
     from orchestration.commands.reproduce import reproduce
-    from orchestration.commands.resume import resume
-    from orchestration.commands.run import run
-    from orchestration.commands.status import status
-    from orchestration.commands.sweep import sweep
+    from orchestration.commands.train import resume, run, sweep
     from orchestration.commands.ui import ui
     from orchestration.commands.upload import upload
 
@@ -39,9 +34,14 @@ __all__ = [
     "ui",
     "upload",
 ]
+_MODULES = {
+    **dict.fromkeys(("export", "recipes", "report", "status"), "browse"),
+    **dict.fromkeys(("resume", "run", "sweep"), "train"),
+}
+"""Where a command does not have a module of its own name."""
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"orchestration.commands.{name}"), name)
+    return getattr(import_module(f"orchestration.commands.{_MODULES.get(name, name)}"), name)

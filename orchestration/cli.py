@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
-    run = command("run", "Learn a sequence of tasks, or go on with it.")
+    run = command("run", "Train on a sequence of tasks, or continue that run.")
     run.add_argument("recipe", metavar="RECIPE", help=_RECIPE)
     _add_training_arguments(run)
 
@@ -32,13 +32,13 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     sweep.add_argument("--search", metavar="FILE.yaml", help="a space for Optuna to search, instead of a grid")
     _add_sweep_arguments(sweep)
 
-    resume = command("resume", "Go on with a run or a sweep.")
+    resume = command("resume", "Continue a run or a sweep.")
     resume.add_argument("name", metavar="NAME")
     _add_overrides(resume, "settings that cannot change results, such as workers=2")
     _add_storage(resume)
-    resume.add_argument("--no-ray", action="store_true", default=None, help="go on in this process")
+    resume.add_argument("--no-ray", action="store_true", default=None, help="continue in this process")
 
-    status = command("status", "Show where runs and sweeps stand.")
+    status = command("status", "Show the state of runs and sweeps.")
     status.add_argument("name", metavar="NAME", nargs="?")
     _add_storage(status)
 
@@ -66,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         "--set", dest="overrides", action="append", default=[], metavar="KEY=VALUE", help="such as device=cpu"
     )
 
-    learn = command("learn", "Teach an exported model new classes, from their images alone.")
+    learn = command("learn", "Train an exported model on new classes, from their images alone.")
     learn.add_argument("model", metavar="DIR")
     learn.add_argument("data", metavar="NEW_DATA", help="anything that data.source takes")
     learn.add_argument("--out", metavar="DIR2", required=True, help="a new folder; DIR stays as it is")

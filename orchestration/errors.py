@@ -1,4 +1,4 @@
-"""How a command ends other than by bad input."""
+"""The errors of a command, besides `InputError`."""
 
 
 class TrainingFailed(Exception):
@@ -6,4 +6,4 @@ class TrainingFailed(Exception):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM stopped training. The same command goes on from there."""
+    """Ctrl-C or SIGTERM stopped training. The same command continues from there."""

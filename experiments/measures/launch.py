@@ -17,7 +17,7 @@ import torch
 
 from orchestration.config.resolve import load_config
 from orchestration.config.yaml_text import to_yaml
-from orchestration.launch.machine import device_here
+from orchestration.devices import device_here
 from orchestration.storage.record import LIVE, RESULTS
 
 _BARE_LOOP = """
@@ -25,7 +25,7 @@ import sys, time
 from cl_core.data.scenario import load_scenario
 from cl_core.training.sequence import Learner
 from orchestration.config.resolve import load_config
-from orchestration.launch.machine import device_here
+from orchestration.devices import device_here
 config = load_config(sys.argv[1], [])
 learner = Learner(config, load_scenario(config.data, config.seed), device_here(config.device))
 start = time.perf_counter()
@@ -36,13 +36,13 @@ _BARE_RAY = """
 import sys, mlflow, timm, torch
 from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
-from orchestration.launch.cluster import own_cluster
-from orchestration.launch.machine import this_machine
-from orchestration.launch.rendezvous import QuietTorchConfig
+from orchestration.launch.ray_runtime import local_ray
+from orchestration.devices import this_machine
+from orchestration.launch.ray_workarounds import file_rendezvous_config
 def only_import():
     import timm
-with own_cluster(this_machine("auto")):
-    TorchTrainer(only_import, torch_config=QuietTorchConfig(backend="gloo"),
+with local_ray(this_machine("auto")):
+    TorchTrainer(only_import, torch_config=file_rendezvous_config()(backend="gloo"),
         scaling_config=ScalingConfig(num_workers=1), run_config=RunConfig(storage_path=sys.argv[1])).fit()
 """
 

@@ -8,7 +8,7 @@ from cl_core.training.sequence import Learner
 from measures.clock import clock_for
 from orchestration.config.resolve import load_config
 from orchestration.config.schema import Config
-from orchestration.launch.machine import device_here
+from orchestration.devices import device_here
 
 RUNS = [
     ("cpg", []),

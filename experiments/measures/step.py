@@ -15,7 +15,7 @@ from measures.later_task import cpg_and_batch
 from measures.plain_cpg import plain_loss, plain_update
 from orchestration.config.resolve import load_config
 from orchestration.config.schema import Config
-from orchestration.launch.machine import device_here
+from orchestration.devices import device_here
 
 ROUNDS = {"cpg/cifar100-laptop": 41, "cpg/cifar100-10": 11}
 

@@ -1,6 +1,7 @@
 """Clusters that `ray up` starts.
 
 On the user's machine: `hosts` (for `ray up`), `file`, `bundle` and `remote`. On the nodes: `start`, `head` and `job`.
+`messages` is what passes between them.
 """
 
 from pathlib import Path
@@ -11,6 +12,8 @@ DASHBOARD_PORT = 8265
 NODE_COMMAND = "perennial/node"
 """Relative to a node's home. `clusters/install.sh` writes it."""
 UPLOADS = "perennial/data"
+RESULTS_FOLDER = Path("cluster-results")
+"""On the user's machine: where tables and plots are copied to."""
 
 
 def node_folder() -> Path:

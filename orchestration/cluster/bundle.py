@@ -1,4 +1,4 @@
-"""Packs the user's code as it is now, with a request, for a job on the cluster."""
+"""Packs the user's code as it is now, with a plan, for a job on the cluster."""
 
 import importlib.util
 import io
@@ -7,28 +7,25 @@ import sysconfig
 import tarfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import cl_core
-import orchestration
+from orchestration.cluster.messages import REQUEST, Request, add_files
+from orchestration.runs.plans import Plan
 from orchestration.storage.provenance import COMMIT_NOTE, git_commit
 
-REQUEST = "request.json"
 _LARGEST_FILE = 2**20
 """Larger files that are not Python are data, and stay behind."""
 
 
-def make_bundle(request: dict[str, Any], methods: Iterable[str]) -> bytes:
-    sources = {Path(package.__path__[0]) for package in (cl_core, orchestration)}
+def make_bundle(request: Request, plan: Plan, methods: Iterable[str]) -> bytes:
+    sources = {Path(cl_core.__path__[0]), Path(__file__).parents[1]}
     sources |= {path for method in methods if ":" in method for path in _users_code(method)}
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz", dereference=True) as tar:
         for source in sorted(sources):
             tar.add(source, source.name, filter=_without_data)
-        for name, text in ((REQUEST, json.dumps(request)), (f"orchestration/{COMMIT_NOTE}", git_commit() or "")):
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text.encode())
-            tar.addfile(entry, io.BytesIO(text.encode()))
+        order = json.dumps(request.model_dump() | plan.model_dump(), default=str)
+        add_files(tar, {REQUEST: order.encode(), f"orchestration/{COMMIT_NOTE}": (git_commit() or "").encode()})
     return archive.getvalue()
 
 

@@ -1,21 +1,19 @@
 """Decides whether a command is meant for a cluster, and says how to reach its hosts."""
 
-import json
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cl_core.errors import InputError
+from orchestration.cluster import RESULTS_FOLDER
 from orchestration.config.yaml_text import read_yaml
-from orchestration.launch.cluster import uses_existing_cluster
+from orchestration.launch.ray_runtime import uses_running_ray
+from orchestration.launch.ray_workarounds import noted_head_state
 
 ClusterChoice = str | os.PathLike[str] | None
 """A cluster file, `none`, or None to look for a `cluster.yaml` that is up."""
 DEFAULT_FILE = Path("cluster.yaml")
-RESULTS = Path("cluster-results")
-"""Where tables and plots are brought back to."""
 SENT_TO = ".cluster"
 
 
@@ -29,7 +27,7 @@ class ClusterFile:
     auth: dict[str, Any]
 
     def ssh(self) -> list[str]:
-        """Up to the host's name. It logs in as `ray up` does."""
+        """The ssh command up to the host's name. It logs in as `ray up` does."""
         options = {
             "BatchMode": "yes",
             "ConnectTimeout": 15,
@@ -46,15 +44,18 @@ class ClusterFile:
 def find_cluster(
     choice: ClusterChoice = None, no_ray: bool | None = False, name: str | None = None
 ) -> ClusterFile | None:
-    """With the `name` of a run that was sent to a cluster before, finding none is an error unless that was chosen."""
+    """The cluster to use, or None for this machine.
+
+    With the `name` of a run that was sent to a cluster before, finding none is an error unless that was chosen.
+    """
     if no_ray and choice not in (None, "none"):
         raise InputError("--no-ray runs in this process, so it cannot use --cluster. Remove one of them.")
-    if choice is None and (no_ray or uses_existing_cluster()):
+    if choice is None and (no_ray or uses_running_ray()):
         return None
     if (choice := choice or os.environ.get("PERENNIAL_CLUSTER")) == "none":
         return None
     found = _read(choice) if choice or DEFAULT_FILE.is_file() else None
-    if found is None and name and os.path.isfile(note := RESULTS / name / SENT_TO):  # noqa: PTH113 (any name)
+    if found is None and name and os.path.isfile(note := RESULTS_FOLDER / name / SENT_TO):  # noqa: PTH113 (any name)
         raise InputError(
             f"{name} was last sent to the cluster of {note.read_text()}, which does not seem to be up. Start it with "
             "`ray up`, or name it with --cluster. `--cluster none` works on this machine, apart from what is there."
@@ -74,26 +75,19 @@ def _read(choice: ClusterChoice) -> ClusterFile | None:
         return None
     if "head_ip" not in provider:
         return _in_a_cloud(path, name)
-    if not (choice or _is_meant(name, provider["head_ip"])):
+    if not (choice or _is_up(name, provider["head_ip"])):
         return None
     head = provider.get("external_head_ip") or provider["head_ip"]
     return ClusterFile(path, name, head, list(provider.get("worker_ips") or []), auth)
 
 
-def _is_meant(name: str, head: str) -> bool:
-    """`ray up` and `ray down` note the head's state in the temporary folder, which a reboot may empty.
+def _is_up(name: str, head: str) -> bool:
+    """Whether the cluster counts as up. Ray's note of its state is in the temporary folder, which a reboot may empty.
 
     Without that note, a file that names another machine still counts, so that nothing runs here by surprise.
     """
-    ray_folder = Path(os.environ.get("RAY_TMPDIR") or _temporary_folder(), "ray")
-    try:
-        return json.loads((ray_folder / f"cluster-{name}.state").read_text())[head]["state"] == "running"
-    except (OSError, ValueError, KeyError):
-        return head not in ("127.0.0.1", "localhost")
-
-
-def _temporary_folder() -> str:
-    return os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"  # as Ray chooses it
+    state = noted_head_state(name, head)
+    return state == "running" if state else head not in ("127.0.0.1", "localhost")
 
 
 def _in_a_cloud(path: Path, name: str) -> ClusterFile:

@@ -1,4 +1,4 @@
-"""What the user's machine asks of the head over ssh. Exit status 2 is bad input, and any other a fault."""
+"""Answers the user's machine over ssh, on the head: `head VERB [ARGUMENT...]`, with the request on standard input."""
 
 import hashlib
 import io
@@ -10,46 +10,65 @@ import sys
 import tarfile
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Any
+from typing import Any, NoReturn
+
+from filelock import FileLock
 
 from cl_core.errors import InputError
 from orchestration.cluster import DASHBOARD_PORT, MLFLOW_ADDRESS, node_folder
+from orchestration.cluster.messages import (
+    BAD_INPUT,
+    FIRST_LINE,
+    HEAD_FAILED,
+    REQUEST,
+    Request,
+    add_files,
+    extract,
+    files_under,
+    job_folder,
+)
+from orchestration.console.terminal import Terminal
+from orchestration.execute import Executor
+from orchestration.launch.ray_runtime import listed_host_count, promised_nodes
+from orchestration.launch.ray_workarounds import alive_node_resources
+from orchestration.runs.records import named_record
+from orchestration.storage.folder import Folder
 
-FIRST_LINE = "-- perennial --"
-"""A job prints this before its own output, which parts it from Ray's."""
-_JOBS_KEPT = 20
+_MOST_JOB_FOLDERS = 20
 _ADDRESS = f"http://127.0.0.1:{DASHBOARD_PORT}"
 
 
 def submit() -> None:
-    """Reads a bundle. A job that is already working on its name is attached to instead."""
-    from filelock import FileLock
-
+    """Submit a bundle as a Ray job, or name the job that is already working on its run."""
     bundle, client, jobs = sys.stdin.buffer.read(), _client(), node_folder() / "jobs"
     with tarfile.open(fileobj=io.BytesIO(bundle)) as tar, FileLock(jobs / ".lock"):
-        request = json.load(tar.extractfile("request.json") or sys.exit("the bundle has no request"))
-        target = json.dumps([request["storage"], request["name"]])
-        order = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
+        # The plan stays untyped here: only the bundle's own code is sure to know it.
+        sent = json.load(tar.extractfile(REQUEST) or sys.exit("the bundle has no request"))
+        request = Request.model_validate(sent)
+        only_attaches = sent["command"] == "resume" and not sent["overrides"]
+        target = json.dumps([request.storage, request.name])
+        order = hashlib.sha256(json.dumps(sent, sort_keys=True).encode()).hexdigest()
         running = {job.submission_id: job.metadata or {} for job in client.list_jobs() if not job.status.is_terminal()}
         for job, known in running.items():
             if known.get("target") == target:
-                if known["order"] != order and (request["command"] != "resume" or request["overrides"]):
+                if known["order"] != order and not only_attaches:
                     raise InputError(
-                        f"Another command is working on {request['name']!r}. "
+                        f"Another command is working on {request.name!r}. "
                         "`perennial resume` with that name attaches to it, and Ctrl-C then stops it."
                     )
                 print(job, "Attached")
                 return
-        for old in sorted(jobs.glob("perennial-*"))[:-_JOBS_KEPT]:
+        for old in sorted(jobs.glob("perennial-*"))[:-_MOST_JOB_FOLDERS]:
             if old.name not in running:
                 shutil.rmtree(old)
         job = f"perennial-{time.strftime('%Y%m%d-%H%M%S')}-{time.monotonic_ns() % 1000:03d}"
-        tar.extractall(jobs / job / "code", filter="data")
+        extract(bundle, code := job_folder(job) / "code")
         client.submit_job(
             submission_id=job,
             entrypoint=f"exec python -u -m orchestration.cluster.job {job}",
-            runtime_env={"working_dir": str(jobs / job / "code")},
+            runtime_env={"working_dir": str(code)},
             metadata={"target": target, "order": order},
         )
     print(job, "Submitted")
@@ -72,71 +91,53 @@ def follow(job: str, shown: str, mode: str) -> None:
 
 
 def fetch(job: str) -> None:
-    back = node_folder() / "jobs" / job / "back"
-    _send({str(file.relative_to(back)): file.read_bytes() for file in back.rglob("*") if file.is_file()})
+    _send(files_under(job_folder(job) / "back"))
 
 
 def model() -> None:
-    from orchestration.cluster.job import store_for
-    from orchestration.commands.export import model_folder
-
-    request = json.load(sys.stdin)
-    folder = model_folder(store_for(request), request["name"])
-    _send({name: folder.read(name) for name in folder.names()})
+    executor, name = _asked()
+    _send(executor.model_files(name))
 
 
 def report() -> None:
-    from orchestration.cluster.job import store_for
-    from orchestration.commands.report import report_in
     from orchestration.reporting.page import report_files
-    from orchestration.storage.folder import Folder
-    from orchestration.terminal import Terminal
 
-    request = json.load(sys.stdin)
+    executor, names = _asked()
     os.environ.setdefault("MLFLOW_TRACKING_URI", MLFLOW_ADDRESS)
     with tempfile.TemporaryDirectory() as scratch:
-        out = Folder(scratch) / "+".join(request["name"])[:100]
+        out = Folder(scratch) / "+".join(names)[:100]
         with redirect_stdout(sys.stderr), Terminal() as terminal:  # standard output carries the files
-            report_in(store_for(request), request["name"], out, terminal)
+            executor.report(names, out, terminal)
         _send({name: out.read(name) for name in report_files(out)})
+
+
+def has_gpus() -> None:
+    """Print true or false, or null while hosts that may have some are still being set up."""
+    alive = alive_node_resources(_ADDRESS)
+    found = any(resources.get("GPU") for resources in alive) or any(node.gpus for node in promised_nodes())
+    print(json.dumps(None if not found and len(alive) < listed_host_count() else found))
+
+
+def status() -> None:
+    executor, name = _asked()
+    print(json.dumps(executor.status(name)))
+
+
+def methods() -> None:
+    """Print the methods of a stored run or sweep, whose code a resume has to bring along."""
+    executor, name = _asked()
+    print(json.dumps(named_record(executor.store, name).methods()))
+
+
+def _asked() -> tuple[Executor, Any]:
+    """Read the request: its storage, and the name or names."""
+    request = Request.model_validate(json.load(sys.stdin))
+    return Executor(request.open_store()), request.name
 
 
 def _send(files: dict[str, bytes]) -> None:
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as tar:
-        for name, content in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(content)
-            tar.addfile(entry, io.BytesIO(content))
-
-
-def has_gpus(_: dict[str, Any]) -> bool | None:
-    """None while hosts that may have some are still being set up."""
-    from ray.util.state import list_nodes
-
-    from orchestration.launch.nodes import listed_host_count, promised_nodes
-
-    # With a filter, Ray takes the dead nodes that it left out for missing output, and raises.
-    alive = [node for node in list_nodes(_ADDRESS, limit=10_000) if node["state"] == "ALIVE"]
-    if any(node["resources_total"].get("GPU") for node in alive) or any(node.gpus for node in promised_nodes()):
-        return True
-    return None if len(alive) < listed_host_count() else False
-
-
-def status(request: dict[str, Any]) -> list[dict[str, Any]]:
-    from orchestration.cluster.job import store_for
-    from orchestration.storage.status import status_rows
-
-    return status_rows(store_for(request), request["name"])
-
-
-def methods(request: dict[str, Any]) -> list[str]:
-    """The methods of a stored run or sweep, whose code a resume has to bring along."""
-    from orchestration.cluster.job import store_for
-    from orchestration.storage.status import named_record
-
-    record = named_record(store_for(request), request["name"])
-    own = record["config"].get("method", {}).get("name")
-    return sorted({trial["values"].get("method.name", own) for trial in record.get("trials", [{"values": {}}])})
+        add_files(tar, files)
 
 
 def _client() -> Any:
@@ -145,17 +146,21 @@ def _client() -> Any:
     return JobSubmissionClient(_ADDRESS)
 
 
+def _exit(message: str, status: int) -> NoReturn:
+    print(" ".join(message.split()), file=sys.stderr)
+    sys.exit(status)
+
+
 def main(verb: str, *arguments: str) -> None:
-    questions = {"has_gpus": has_gpus, "status": status, "methods": methods}
-    actions: dict[str, Any] = {"submit": submit, "follow": follow, "fetch": fetch, "model": model, "report": report}
+    verbs: list[Callable[..., None]] = [submit, follow, fetch, model, report, has_gpus, status, methods]
     try:
-        if verb in questions:
-            print(json.dumps(questions[verb](json.load(sys.stdin))))
-        else:
-            actions[verb](*arguments)
+        {action.__name__: action for action in verbs}[verb](*arguments)
     except InputError as error:
-        print(" ".join(str(error).split()), file=sys.stderr)
-        sys.exit(2)
+        _exit(str(error), BAD_INPUT)
+    except ConnectionError:  # Ray is down, which counts as no answer
+        raise
+    except Exception as error:
+        _exit(f"{type(error).__name__}: {error}", HEAD_FAILED)
 
 
 if __name__ == "__main__":

@@ -1,94 +1,128 @@
-"""Works on a cluster from the user's machine. Everything goes through ssh, so Ray's token stays on the cluster."""
+"""Carries out commands on a cluster. Everything goes through ssh, so Ray's token stays on the cluster."""
 
-import io
 import json
 import os
 import shlex
 import shutil
 import signal
 import subprocess
-import tarfile
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 from cl_core.errors import InputError
-from orchestration.cluster import NODE_COMMAND
-from orchestration.cluster.file import DEFAULT_FILE, RESULTS, SENT_TO, ClusterChoice, ClusterFile, find_cluster
+from orchestration.cluster import NODE_COMMAND, RESULTS_FOLDER
+from orchestration.cluster.bundle import make_bundle
+from orchestration.cluster.file import DEFAULT_FILE, SENT_TO, ClusterChoice, ClusterFile, find_cluster
+from orchestration.cluster.messages import BAD_INPUT, HEAD_FAILED, OUTCOME, Outcome, Request, unpack
+from orchestration.console.progress_bar import ProgressBar
+from orchestration.console.terminal import Terminal
 from orchestration.errors import Interrupted, TrainingFailed
-from orchestration.launch.chatter import chatter_into
-from orchestration.launch.cluster import existing_cluster, uses_existing_cluster
-from orchestration.launch.nodes import alive_nodes, promised_nodes
+from orchestration.execute import Executor
+from orchestration.launch.ray_runtime import alive_nodes, promised_nodes, running_ray, uses_running_ray
+from orchestration.launch.ray_workarounds import output_to_log
+from orchestration.runs.plans import Plan, Result, ResumePlan
 from orchestration.storage.folder import Folder
-from orchestration.storage.store import Location, refuse_credentials, require_plain_name
-from orchestration.terminal import Terminal
+from orchestration.storage.store import Location, Store, refuse_credentials, require_plain_name
 
-OUTCOME = "outcome.json"
 _SECONDS_FOR_HOSTS = 900
 _ERRORS = {1: TrainingFailed, 2: InputError, 130: Interrupted}
 
 
 class Remote:
-    def __init__(self, cluster: ClusterFile) -> None:
-        if not shutil.which("ssh"):
-            raise InputError(f"{cluster.path} is reached through ssh, which is not installed here.")
-        self.cluster = cluster
+    """Has the methods of `Executor`, and asks the head's one."""
 
-    def ask(self, *words: str, send: bytes = b"") -> bytes:
-        """The output of a command of `orchestration.cluster.head`."""
+    def __init__(self, file: ClusterFile, storage: Location = None) -> None:
+        if not shutil.which("ssh"):
+            raise InputError(f"{file.path} is reached through ssh, which is not installed here.")
+        self.file, self.storage = file, storage
+
+    def __str__(self) -> str:
+        return f"the cluster {self.file.name} at {self.file.head}"
+
+    def train(self, name: str, plan: Plan) -> Result:
+        """Submit the plan as a Ray job, or attach to the one that is running, and return its result."""
+        require_plain_name(name)
+        methods = self._query("methods", name) if isinstance(plan, ResumePlan) else plan.methods()
+        request = self._request(name)
+        request.data = _fingerprints_here(plan)
+        job, state = self._ask("submit", send=make_bundle(request, plan, methods)).decode().split()[-2:]
+        Folder(str((RESULTS_FOLDER / name).resolve())).write(SENT_TO, os.fsencode(self.file.path))
+        with Terminal() as terminal:
+            terminal.say(f"{state} {name} on {self}, as job {job}.")
+            terminal.say(
+                "It continues if this machine goes away, and the same command attaches again. Ctrl-C stops it."
+            )
+            with _sigterm_detaches():
+                self._follow(job, terminal)
+        files = unpack(self._ask("fetch", job))
+        if OUTCOME not in files:
+            raise TrainingFailed("The job ended abruptly on the head. The same command continues from its checkpoints.")
+        outcome = Outcome.model_validate(json.loads(files.pop(OUTCOME)))
+        for file_name, content in files.items():
+            (file := RESULTS_FOLDER / name / file_name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+        if outcome.result is None:
+            raise _ERRORS[outcome.status](outcome.message)
+        return outcome.result
+
+    def status(self, name: str | None) -> list[dict[str, Any]]:
+        return self._query("status", name)
+
+    def finished_trials(self, name: str) -> set[str]:
+        started = name in (row["name"] for row in self.status(None))
+        return {row["name"] for row in self.status(name) if row["state"] == "finished"} if started else set()
+
+    def model_files(self, name: str) -> dict[str, bytes]:
+        return unpack(self._ask_about("model", name))
+
+    def report(self, names: list[str], out: Folder, terminal: Terminal) -> None:
+        from orchestration.reporting.page import replace_report
+
+        terminal.say(f"Making the report on {self}.")
+        replace_report(out, unpack(self._ask_about("report", names)))
+
+    def has_gpus(self) -> bool | None:
+        """None while hosts that may have some are still being set up."""
+        return self._query("has_gpus", None)
+
+    def _query(self, verb: str, name: str | None) -> Any:
+        return json.loads(self._ask_about(verb, name))
+
+    def _ask_about(self, verb: str, name: str | list[str] | None) -> bytes:
+        return self._ask(verb, send=json.dumps(self._request(name).model_dump()).encode())
+
+    def _ask(self, *words: str, send: bytes = b"") -> bytes:
+        """Run a verb of `orchestration.cluster.head`, and return its output."""
         done = subprocess.run(self._on_head(*words), input=send, capture_output=True)
         problem = (done.stderr.decode(errors="replace").strip().splitlines() or ["no answer"])[-1]
-        if done.returncode == 2:
+        cluster, ray_up = (
+            f"The cluster {self.file.name} at {self.file.head}",
+            f"ray up {shlex.quote(str(self.file.path))}",
+        )
+        if done.returncode == BAD_INPUT:
             raise InputError(problem)
-        if done.returncode:
-            path = shlex.quote(str(self.cluster.path))
+        if done.returncode == HEAD_FAILED:
             raise InputError(
-                f"The cluster {self.cluster.name} at {self.cluster.head} does not answer ({problem}). "
-                f"Start it with `ray up {path}`, or add `--cluster none` to work on this machine."
+                f"{cluster} answered with an error ({problem}). `{ray_up}` updates Perennial there and restarts Ray."
+            )
+        if done.returncode:
+            raise InputError(
+                f"{cluster} does not answer ({problem}). "
+                f"Start it with `{ray_up}`, or add `--cluster none` to work on this machine."
             )
         return done.stdout
 
-    def query(self, question: str, name: str | None = None, storage: Location = None) -> Any:
-        return json.loads(self.ask(question, send=json.dumps(self._request(name, storage)).encode()))
-
-    def files(self, what: str, name: str | list[str], storage: Location) -> dict[str, bytes]:
-        """A `model` or a `report`, by file name."""
-        return _unpacked(self.ask(what, send=json.dumps(self._request(name, storage)).encode()))
-
-    def carry_out(self, order: dict[str, Any], name: str, storage: Location, methods: Iterable[str]) -> Any:
-        """Submit the order as a Ray job, or attach to the one that is running, and return its result."""
-        from orchestration.cluster.bundle import make_bundle
-
-        require_plain_name(name)
-        request = self._request(name, storage) | order | {"data": _fingerprints_here(order)}
-        job, state = self.ask("submit", send=make_bundle(request, methods)).decode().split()[-2:]
-        Folder(str((RESULTS / name).resolve())).write(SENT_TO, os.fsencode(self.cluster.path))
-        with Terminal() as terminal:
-            terminal.say(f"{state} {name} on the cluster {self.cluster.name} at {self.cluster.head}, as job {job}.")
-            terminal.say("It goes on if this machine goes away, and the same command attaches again. Ctrl-C stops it.")
-            with _sigterm_detaches():
-                self._follow(job, terminal)
-        files = _unpacked(self.ask("fetch", job))
-        if OUTCOME not in files:
-            raise TrainingFailed("The job ended abruptly on the head. The same command goes on from its checkpoints.")
-        outcome = json.loads(files.pop(OUTCOME))
-        for file_name, content in files.items():
-            (file := RESULTS / name / file_name).parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
-        if outcome["status"]:
-            raise _ERRORS[outcome["status"]](outcome["message"])
-        return outcome["result"]
-
-    def _request(self, name: str | list[str] | None, storage: Location) -> dict[str, Any]:
-        refuse_credentials(str(storage or ""))
-        flags = [] if self.cluster.path == DEFAULT_FILE else ["--cluster", str(self.cluster.path)]
-        return {"name": name, "storage": storage and str(storage), "flags": flags, "home": str(Path.home())}
+    def _request(self, name: str | list[str] | None) -> Request:
+        refuse_credentials(storage := str(self.storage or ""))
+        flags = [] if self.file.path == DEFAULT_FILE else ["--cluster", str(self.file.path)]
+        return Request(name=name, storage=storage or None, flags=flags, home=str(Path.home()))
 
     def _on_head(self, *words: str) -> list[str]:
-        return [*self.cluster.ssh(), "--", self.cluster.head, shlex.join([NODE_COMMAND, "head", *words])]
+        return [*self.file.ssh(), "--", self.file.head, shlex.join([NODE_COMMAND, "head", *words])]
 
     def _follow(self, job: str, terminal: Terminal) -> None:
         shown = 0
@@ -104,8 +138,8 @@ class Remote:
                         shown += 1
                     if ssh.wait():
                         raise TrainingFailed(
-                            f"The connection to {self.cluster.head} was lost. Repeat the command, after "
-                            f"`ray up {self.cluster.path}` if the head itself went down."
+                            f"The connection to {self.file.head} was lost. Repeat the command, after "
+                            f"`ray up {self.file.path}` if the head itself went down."
                         )
                     return
                 except KeyboardInterrupt as interruption:
@@ -115,34 +149,32 @@ class Remote:
                     ssh.kill()
 
 
-def _fingerprints_here(order: dict[str, Any]) -> dict[str, str]:
-    """Of the data that this machine has too, by path, so that the head can tell a stale copy."""
+def executor_for(
+    storage: Location, cluster: ClusterChoice, no_ray: bool | None = False, name: str | None = None
+) -> Executor | Remote:
+    """Decide where a command runs: on the cluster, if one is chosen or up, and otherwise here."""
+    found = find_cluster(cluster, no_ray, name)
+    return Remote(found, storage) if found else Executor(Store(storage), no_ray)
+
+
+def _fingerprints_here(plan: Plan) -> dict[str, str]:
     from cl_core.data.sources import open_source
     from orchestration.config.layers import Layer
     from orchestration.config.resolve import resolve
-    from orchestration.data_progress import DataProgress
 
-    plan = order.get("plan", order)
-    every = [part["settings"] for part in plan.get("cells", [plan]) if "settings" in part]
-    by_source = {settings.get("data.source", ""): settings for settings in every}
-    with DataProgress() as report:
+    by_source = {settings.get("data.source", ""): settings for settings in plan.recipes()}
+    with ProgressBar() as bar:
         return {
-            source: open_source(resolve([Layer(settings)]).data, report).fingerprint
+            source: open_source(resolve([Layer(settings)]).data, bar).fingerprint
             for source, settings in by_source.items()
             if source.startswith("/") and Path(source).exists()
         }
 
 
-def _unpacked(archive: bytes) -> dict[str, bytes]:
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        inside = [entry for entry in tar if not (entry.name.startswith("/") or ".." in entry.name.split("/"))]
-        return {entry.name: file.read() for entry in inside if entry.isfile() and (file := tar.extractfile(entry))}
-
-
 def cluster_has_gpus(choice: ClusterChoice, no_ray: bool) -> bool:
     if found := find_cluster(choice, no_ray):
         deadline, said = time.monotonic() + _SECONDS_FOR_HOSTS, False
-        while (answer := Remote(found).query("has_gpus")) is None:
+        while (answer := Remote(found).has_gpus()) is None:
             if time.monotonic() > deadline:
                 raise InputError("Some hosts have not joined, so the default recipe is unknown. Name one.")
             if not said:
@@ -153,18 +185,18 @@ def cluster_has_gpus(choice: ClusterChoice, no_ray: bool) -> bool:
                 )
             time.sleep(5)
         return answer
-    if no_ray or not uses_existing_cluster():
+    if no_ray or not uses_running_ray():
         return False
-    with chatter_into(Path(os.devnull)), existing_cluster():
+    with output_to_log(Path(os.devnull)), running_ray():
         return any(node.gpus for node in alive_nodes() + promised_nodes())
 
 
 @contextmanager
 def _sigterm_detaches() -> Iterator[None]:
-    """A laptop that shuts down sends SIGTERM, and must not take the job with it."""
+    """Make SIGTERM leave the job running, since a laptop that shuts down sends it."""
 
     def detach(*_: object) -> NoReturn:
-        raise Interrupted("Detached. The job goes on, and the same command attaches again.")
+        raise Interrupted("Detached. The job continues, and the same command attaches again.")
 
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -1,51 +1,37 @@
 """Starts a node's services for `ray up`: `start ray start ...` or `start mlflow`."""
 
-import json
 import os
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import joblib
-import psutil
 
 from orchestration.cluster import MLFLOW_ADDRESS, MLFLOW_PORT, node_folder
+from orchestration.launch.ray_workarounds import prepare_node_environment, ray_up_config
 from orchestration.tracking.backend import ENVIRONMENT, create_database, sqlite_uri
 
 
 def start_ray(command: list[str]) -> None:
-    """Ray's workers and jobs inherit this environment."""
+    """Replace this process by `ray start`, with this node's address and cores."""
+    provider = {}
     if "--head" in command:
-        provider = json.loads((Path.home() / "ray_bootstrap_config.yaml").read_text())["provider"]
+        provider = ray_up_config()["provider"]
         address = socket.gethostbyname(provider.get("head_ip") or socket.gethostname())
-        if provider["type"] == "local":  # the newer autoscaler never sets up this provider's workers
-            os.environ["RAY_enable_autoscaler_v2"] = "0"  # noqa: SIM112
         if address.startswith("127.") and provider.get("worker_ips"):
             sys.exit("cluster.yaml lists workers, so head_ip must be an address at which they reach the head.")
     else:
         address = _own_address_towards(os.environ["RAY_HEAD_IP"])
-    for exported_by_ray_up in ("OMP_NUM_THREADS", "PYTHONWARNINGS"):
-        os.environ.pop(exported_by_ray_up, None)
-    os.environ |= {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if address == "127.0.0.1" else "1",  # 0 listens on loopback only
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "",
-        "RAY_JOB_STOP_WAIT_TIME_S": "600",  # time to checkpoint, before a stopped job is killed
-    }
+    prepare_node_environment(address, heads_listed_hosts=provider.get("type") == "local")
     os.environ.setdefault("MLFLOW_TRACKING_URI", MLFLOW_ADDRESS)
-    for interface, addresses in psutil.net_if_addrs().items():
-        if address in (entry.address for entry in addresses):  # gloo would go by the host name, often loopback
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
     os.execvp(command[0], [*command, f"--node-ip-address={address}", f"--num-cpus={joblib.cpu_count()}"])
 
 
 def start_mlflow() -> None:
-    """One server, on loopback, with its database and artifacts on the head's disk. It outlives `ray down`."""
+    """Start one server, on loopback, with its database and artifacts on the head's disk. It outlives `ray down`."""
     if _mlflow_answers():
         return
     folder = node_folder() / "mlflow"

@@ -1,1 +1,1 @@
-"""One module per command. `orchestration` exports each as a function of the same name."""
+"""The commands: each checks its arguments and calls the layers below. `orchestration` exports them."""

@@ -10,11 +10,11 @@ from cl_core.data.sources import open_source
 from cl_core.data.table import UNSPLIT
 from cl_core.data.text import counted, printable
 from cl_core.errors import InputError
-from orchestration.config.layers import Layer, Overrides, on_chosen_footing, override_layer, recipe_layers
+from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers, with_chosen_protocol
 from orchestration.config.resolve import resolve
 from orchestration.config.schema import Config
-from orchestration.data_progress import DataProgress
-from orchestration.terminal import Terminal
+from orchestration.console.progress_bar import ProgressBar
+from orchestration.console.terminal import Terminal
 
 _SUMMARY = (
     "method.name",
@@ -32,8 +32,8 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
     layers = [*recipe_layers(recipe), override_layer(overrides)]
     config = resolve(layers)
     with Terminal() as terminal:
-        _show_settings(terminal, config, on_chosen_footing(layers))
-        with DataProgress() as report:
+        _show_settings(terminal, config, with_chosen_protocol(layers))
+        with ProgressBar() as report:
             table = open_source(config.data, report)
         terminal.say(printable(f"{config.data.source}: {counted(len(table.labels), 'image')}, read as {table.layout}"))
         for note in table.notes:

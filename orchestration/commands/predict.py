@@ -10,10 +10,10 @@ from cl_core.data.sources.walking import walk
 from cl_core.data.text import printable
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides
-from orchestration.data_progress import DataProgress
-from orchestration.model.kept import Predictor, open_image
-from orchestration.reporting.formats import csv_table
-from orchestration.terminal import Terminal
+from orchestration.console.formats import csv_table
+from orchestration.console.progress_bar import ProgressBar
+from orchestration.console.terminal import Terminal
+from orchestration.model.exported import Predictor, open_image
 
 _BATCH = 32
 _COLUMNS = ["path", "label", "probability"]
@@ -28,7 +28,7 @@ def predict(
     top_k: int = 1,
     csv: AnyPath | None = None,
 ) -> list[dict[str, Any]]:
-    """Rows of `path`, `label` and `probability`: `top_k` for each image in the files and folders, best first.
+    """Label the images in files and folders: `top_k` rows of `path`, `label` and `probability` each, best first.
 
     Images that cannot be read raise `InputError` once all others are labelled and written.
     """
@@ -44,7 +44,7 @@ def predict(
             f"{csv} is not an earlier prediction, and would be overwritten. Name another file after --csv."
         )
     predictor, rows, problems = Predictor(model, overrides), list[dict[str, Any]](), []
-    with DataProgress() as report:
+    with ProgressBar() as bar:
         for start in range(0, len(paths), _BATCH):
             pixels = {}
             for path in paths[start : start + _BATCH]:
@@ -54,7 +54,7 @@ def predict(
                     problems.append(printable(str(error)))
             for path, best in zip(pixels, predictor.top(list(pixels.values()), top_k) if pixels else (), strict=True):
                 rows += [{"path": str(path), "label": label, "probability": chance} for label, chance in best]
-            report("Labelling", start, len(paths))
+            bar("Labelling", start, len(paths))
     cells = [[row["path"], row["label"], f"{row['probability']:.6f}"] for row in rows]
     with Terminal() as terminal:
         if csv:

@@ -1,17 +1,18 @@
 """`experiments/reproduce.py`: run a table or figure of either paper, and print ours beside the published figures."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from cl_core.errors import InputError
 from cl_core.settings import NEVER
-from orchestration.cluster.file import ClusterChoice, find_cluster
-from orchestration.cluster.remote import Remote
-from orchestration.config.layers import Overrides, override_layer
+from orchestration.cluster.file import ClusterChoice
+from orchestration.cluster.remote import executor_for
+from orchestration.config.layers import Layer, Overrides, override_layer
+from orchestration.console.terminal import Terminal
+from orchestration.devices import device_here
 from orchestration.reproduction.papers import all_items, find_item
-from orchestration.storage.record import RESULTS
-from orchestration.storage.store import Location, Store
-from orchestration.terminal import Terminal
+from orchestration.runs.plans import PaperTable, ReproducePlan
+from orchestration.storage.store import Location
 
 
 def reproduce(
@@ -28,61 +29,40 @@ def reproduce(
     cluster: ClusterChoice = None,
     no_ray: bool = False,
 ) -> dict[str, Any]:
-    """Returns the printed table: its `headings` and `rows`. Without an item, that is the list of items."""
+    """Train a table's missing runs, and return its `headings` and `rows`. Without an item, list the items."""
     if item is None:
         return _show(["name", "what"], [[found.name, found.title] for found in all_items().values()])
     from orchestration.config.resolve import known_fields
     from orchestration.config.schema import Config
-    from orchestration.reproduction.plan import family, plan_cells
+    from orchestration.reproduction.cells import family, plan_cells
 
     chosen, own = find_item(item).select(rows, benchmarks, laptop), override_layer(overrides)
     if "data.source" in own.values and len(families := {family(found) for found in chosen.benchmarks}) > 1:
         raise InputError(f"One data.source cannot serve {' and '.join(sorted(families))}. Choose with --benchmarks.")
     free = {key for key, field in known_fields(Config, "cpg").items() if NEVER in field.metadata}
-    plan: dict[str, Any] = {
-        "item": chosen.name,
-        "rows": list(rows),
-        "benchmarks": list(benchmarks),
-        "laptop": laptop,
-        "changed": [key for key in own.values if key not in free - {"data.source"}],
-        "cells": plan_cells(chosen, own, list(seeds or ())),
-    }
+    table = PaperTable(
+        item=chosen.name,
+        rows=list(rows),
+        benchmarks=list(benchmarks),
+        laptop=laptop,
+        changed=[key for key in own.values if key not in free - {"data.source"}],
+        cells=plan_cells(chosen, own, list(seeds or ())),
+    )
     name = ("laptop-tables" if laptop else "paper-tables") if name is None else name
-    found = find_cluster(cluster, no_ray, name)
+    executor = executor_for(storage, cluster, no_ray, name)
     if dry_run:
-        return _estimate(plan, Store(storage), name, Remote(found) if found else None, storage)
-    if found:
-        methods = [cell["settings"]["method.name"] for cell in plan["cells"]]
-        return Remote(found).carry_out({"command": "reproduce", "plan": plan}, name, storage, methods)
-    return reproduce_in(Store(storage), name, plan, no_ray)
+        return _estimate(table, executor.finished_trials(name))
+    return cast(dict[str, Any], executor.train(name, ReproducePlan(table=table)))
 
 
-def reproduce_in(store: Store, name: str, plan: dict[str, Any], no_ray: bool) -> dict[str, Any]:
-    from orchestration.launch.session import open_session
-    from orchestration.reproduction.running import finish_reproduction
-
-    with open_session(store, name, no_ray) as session:
-        return finish_reproduction(session, plan)
-
-
-def _estimate(
-    plan: dict[str, Any], store: Store, name: str, remote: Remote | None, storage: Location
-) -> dict[str, Any]:
-    from orchestration.launch.machine import device_here
+def _estimate(table: PaperTable, finished: set[str]) -> dict[str, Any]:
+    from orchestration.config.resolve import resolve
     from orchestration.reproduction.cost import CostModel
-    from orchestration.reproduction.running import trials_of
 
-    trials, costs = trials_of(plan, store.folder(name)), CostModel()
-    if remote is None:
-        finished = {trial.name for trial in trials if trial.folder.has(RESULTS)}
-    else:
-        started = name in (row["name"] for row in remote.query("status", None, storage))
-        finished = {
-            r["name"] for r in (remote.query("status", name, storage) if started else ()) if r["state"] == "finished"
-        }
-    seconds = {trial.name: costs.seconds(trial.config) for trial in trials if trial.name not in finished}
-    rows = [[t.name, f"{seconds[t.name] / 60:,.1f}" if t.name in seconds else "finished"] for t in trials]
-    device = device_here(trials[0].config.device if trials else "auto").type
+    configs, costs = {name: resolve([Layer(settings)]) for name, settings in table.runs().items()}, CostModel()
+    seconds = {name: costs.seconds(config) for name, config in configs.items() if name not in finished}
+    rows = [[name, f"{seconds[name] / 60:,.1f}" if name in seconds else "finished"] for name in configs]
+    device = device_here(next((config.device for config in configs.values()), "auto")).type
     closing = (
         f"{len(seconds)} runs are missing. One after another on this machine's {device}, they would take about "
         f"{sum(seconds.values()) / 3600:,.2f} h: an estimate from a few timed steps, without decoding images."

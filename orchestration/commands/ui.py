@@ -15,8 +15,8 @@ from cl_core.errors import InputError
 from orchestration.cluster import MLFLOW_PORT
 from orchestration.cluster.file import ClusterChoice, find_cluster
 from orchestration.cluster.remote import Remote
+from orchestration.console.terminal import Terminal
 from orchestration.storage.store import Location, Store
-from orchestration.terminal import Terminal
 from orchestration.tracking.backend import ENVIRONMENT, default_database, follow_storage, tracking_uri
 
 _HOST = "127.0.0.1"
@@ -28,7 +28,7 @@ def ui(
     """Serve until interrupted, on `port` or the first free one from 5000. A cluster's MLflow is reached through ssh."""
     with Terminal() as terminal:
         if found := find_cluster(cluster):
-            Remote(found).query("status")  # for its message, if the cluster is away
+            Remote(found).status(None)  # for its message, if the cluster is away
             port = _free_port(port)
             forward = ["-oExitOnForwardFailure=yes", "-N", "-L", f"{_HOST}:{port}:{_HOST}:{MLFLOW_PORT}"]
             terminal.say(f"Connecting to MLflow on the cluster {found.name} at {found.head}. Ctrl-C ends it.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from cl_core.errors import InputError
 from orchestration.cluster import UPLOADS
 from orchestration.cluster.file import ClusterChoice, find_cluster
-from orchestration.terminal import Terminal
+from orchestration.console.terminal import Terminal
 
 
 def upload(folder: str | os.PathLike[str], *, cluster: ClusterChoice = None) -> str:

@@ -33,7 +33,7 @@ class MethodPart(_Part):
 
 class BenchmarkPart(_Part):
     papers: bool = False
-    """It is one of the papers' benchmarks, on which each method follows its own paper."""
+    """Whether it is one of the papers' benchmarks, on which each method follows its own paper."""
     tasks: list[int] = []
     """Makes it a family, with a benchmark `family-N` for each."""
 

@@ -12,8 +12,8 @@ from orchestration.config.yaml_text import parse_yaml, read_yaml
 
 Overrides = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or `key=value` texts as on the command line."""
-FOOTING = ("seed", "data.", "images.", "backbone.", "train.epochs", "train.batch_size")
-"""The keys that must agree for a fair comparison of methods."""
+PROTOCOL_KEYS = ("seed", "data.", "images.", "backbone.", "train.epochs", "train.batch_size")
+"""The keys that must agree for a fair comparison of methods. `footing` chooses whose values they take."""
 _MOST_FILES = 16
 
 
@@ -26,10 +26,10 @@ class Layer:
     file: Path | None = None
     recipe: Recipe | None = None
     """The shipped recipe whose first layer it is."""
-    paper_footing: bool = False
-    """It holds a paper's own footing, which `footing=common` leaves out."""
+    paper_protocol: bool = False
+    """Whether it holds a paper's own protocol, which `footing=common` leaves out."""
     inferred: bool = False
-    """No paper or released program states these values."""
+    """Whether neither a paper nor its program states these values."""
 
 
 def recipe_layers(recipe: str | os.PathLike[str], _extending: tuple[Path, ...] = ()) -> list[Layer]:
@@ -68,22 +68,22 @@ def shipped_layers(recipe: Recipe) -> list[Layer]:
             layers += [
                 replace(layer, values={key: value for key, value in layer.values.items() if key not in fixed})
                 for layer in _layers_of(part.settings)
-                if not layer.paper_footing
+                if not layer.paper_protocol
             ]
-            layers += [layer for block in particular for layer in _layers_of(block) if not layer.paper_footing]
+            layers += [layer for block in particular for layer in _layers_of(block) if not layer.paper_protocol]
     required = (layer for part in recipe.lineage for layer in _layers_of(part.requires))
-    return [*layers, *(replace(layer, paper_footing=False) for layer in required)]
+    return [*layers, *(replace(layer, paper_protocol=False) for layer in required)]
 
 
 def _layers_of(block: Block) -> Iterator[Layer]:
     stated = {key: value for key, value in block.items() if key != "inferred"}
     for inferred, values in ((False, flatten(stated)), (True, flatten(block.get("inferred", {})))):
-        for footing in (False, True):
-            if chosen := {key: value for key, value in values.items() if key.startswith(FOOTING) == footing}:
-                yield Layer(chosen, paper_footing=footing, inferred=inferred)
+        for protocol in (False, True):
+            if chosen := {key: value for key, value in values.items() if key.startswith(PROTOCOL_KEYS) == protocol}:
+                yield Layer(chosen, paper_protocol=protocol, inferred=inferred)
 
 
-def on_chosen_footing(layers: list[Layer]) -> list[Layer]:
+def with_chosen_protocol(layers: list[Layer]) -> list[Layer]:
     """Apply `footing`, which chooses among layers and so is no setting of the result."""
     choices = [layer.values["footing"] for layer in layers if "footing" in layer.values]
     if not choices:
@@ -96,7 +96,7 @@ def on_chosen_footing(layers: list[Layer]) -> list[Layer]:
     return [
         replace(layer, values={key: value for key, value in layer.values.items() if key != "footing"})
         for layer in layers
-        if not (layer.paper_footing and choice == "common")
+        if not (layer.paper_protocol and choice == "common")
     ]
 
 

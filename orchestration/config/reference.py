@@ -6,7 +6,7 @@ from cl_core.methods import METHODS
 from cl_core.settings import first_task_affected
 from orchestration.config.resolve import known_fields
 from orchestration.config.schema import Config
-from orchestration.reporting.trials import show_value
+from orchestration.console.formats import show_value
 
 _INTRODUCTION = """# Settings
 

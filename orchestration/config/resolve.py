@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 from cl_core.errors import InputError
 from cl_core.methods import find_method
 from cl_core.settings import LOCAL_PATH, Settings
-from orchestration.config.layers import Layer, Overrides, flatten, on_chosen_footing, override_layer, recipe_layers
+from orchestration.config.layers import Layer, Overrides, flatten, override_layer, recipe_layers, with_chosen_protocol
 from orchestration.config.schema import Config, nest
 
 
@@ -59,7 +59,7 @@ def known_fields(group: type[Settings], method: str, prefix: str = "") -> dict[s
 
 def explicit_values(layers: list[Layer]) -> dict[str, Any]:
     """What the layers set, as one layer's values that mean the same in any folder. They are not yet checked."""
-    return json.loads(json.dumps(_gather(on_chosen_footing(layers))[0], default=str))
+    return json.loads(json.dumps(_gather(with_chosen_protocol(layers))[0], default=str))
 
 
 def _gather(layers: list[Layer]) -> tuple[dict[str, Any], dict[str, Layer]]:
@@ -80,7 +80,7 @@ def _gather(layers: list[Layer]) -> tuple[dict[str, Any], dict[str, Layer]]:
 
 
 def _merge(layers: list[Layer]) -> Config:
-    layers = on_chosen_footing(layers)
+    layers = with_chosen_protocol(layers)
     values, origins = _gather(layers)
     try:
         config = Config.model_validate(nest(values))

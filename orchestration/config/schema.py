@@ -1,9 +1,10 @@
-"""An experiment, plus the settings about where it runs and what is kept."""
+"""An experiment, plus the settings about where it runs and what is stored."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
+from cl_core.data.scenario import Task
 from cl_core.experiment import Experiment
 from cl_core.settings import NEVER
 
@@ -14,19 +15,24 @@ class Config(Experiment):
     device: Annotated[Literal["auto", "cpu", "cuda", "mps"], NEVER] = "auto"
     """`auto` is `cuda` where there is a GPU, else `cpu`."""
     trials_per_gpu: Annotated[Annotated[int, Field(ge=1, le=16)], NEVER] = 1
-    """Let so many small trials of one worker share a GPU, where trials outnumber the GPUs."""
+    """The most single-worker trials on one GPU, where trials outnumber the GPUs."""
     retries: Annotated[NonNegativeInt, NEVER] = 2
     """How often Ray restarts a crashed run or trial from its checkpoint. Bad input and NaN are never retried."""
     node_wait_seconds: Annotated[NonNegativeFloat, NEVER] = 600.0
     """On a cluster, how long to wait for hosts to join, and for a lost node to be replaced."""
     keep_covariances: Annotated[NonNegativeInt | Literal["all"], NEVER] = "all"
-    """Store the covariances of only the last so many tasks. ViT-B's take 57 MB a task."""
+    """How many of the last tasks have their covariances stored. ViT-B's take 57 MB a task."""
 
     @model_validator(mode="after")
     def _device_has_the_precision(self) -> Self:
         if self.device == "mps" and self.train.precision == "float64":
             raise ValueError("train.precision is float64, which device=mps lacks. Use float32, or device=cpu")
         return self
+
+    def task_steps(self, task: Task) -> tuple[int, int]:
+        """A task's training steps: in all, and in its last epoch. No other place in this package works them out."""
+        per_epoch = self.train.steps_per_epoch(len(task.rows["train"]))
+        return self.train.epochs * per_epoch, per_epoch
 
     def nested(self) -> dict[str, Any]:
         """The values in effect, as a recipe file holds them."""

@@ -1,1 +1,1 @@
-"""Where training runs: in this process, or through Ray Train and Ray Tune."""
+"""Runs training jobs: in this process, or through Ray Train and Ray Tune."""

@@ -7,9 +7,8 @@ import torch
 
 from cl_core.errors import InputError
 from orchestration.config.schema import Config
-from orchestration.launch.job import Job
-from orchestration.launch.layout import Layout, plan_layout
-from orchestration.launch.machine import this_machine
+from orchestration.devices import Layout, plan_layout, this_machine
+from orchestration.launch.training_job import TrainingJob
 from orchestration.launch.worker import train
 from orchestration.storage.record import record_failure
 
@@ -26,13 +25,13 @@ class InProcess:
         layout = plan_layout([this_machine(config.device)], config.device, 1, 1, config.train.batch_size)
         return Layout("cpu", 1, 1, torch.get_num_threads()) if layout.device == "cpu" else layout
 
-    def check(self, jobs: list[Job]) -> None:
+    def check(self, jobs: list[TrainingJob]) -> None:
         pass
 
     def start(self) -> None:
         pass
 
-    def run(self, jobs: list[Job], layout: Layout) -> None:
+    def run(self, jobs: list[TrainingJob], layout: Layout) -> None:
         for job in jobs:
             try:
                 train(job, torch.device(layout.device), layout)

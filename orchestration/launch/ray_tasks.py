@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from orchestration.launch.job import Job
-from orchestration.launch.layout import Layout
+from orchestration.devices import Layout
+from orchestration.launch.ray_workarounds import WAITING_TRIAL, file_rendezvous_config
+from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import RunState
 
@@ -17,12 +18,10 @@ Crashes = dict[str, str]
 """Why jobs crashed after all their retries, by label."""
 
 
-def run_with_train(job: Job, layout: Layout) -> Crashes:
-    """One worker group serves the job's whole sequence of tasks."""
+def run_with_train(job: TrainingJob, layout: Layout) -> Crashes:
+    """Shard one job over a worker group, which serves its whole sequence of tasks."""
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchTrainer
-
-    from orchestration.launch.rendezvous import QuietTorchConfig
 
     if not job.should_start():
         return {}
@@ -30,7 +29,7 @@ def run_with_train(job: Job, layout: Layout) -> Crashes:
         trainer = TorchTrainer(
             _train_as_worker,
             train_loop_config={"job": job, "layout": layout},
-            torch_config=QuietTorchConfig(backend="nccl" if layout.device == "cuda" else "gloo"),
+            torch_config=file_rendezvous_config()(backend="nccl" if layout.device == "cuda" else "gloo"),
             scaling_config=ScalingConfig(
                 num_workers=layout.workers, use_gpu=layout.device == "cuda", resources_per_worker=layout.resources
             ),
@@ -43,7 +42,8 @@ def run_with_train(job: Job, layout: Layout) -> Crashes:
     return {}
 
 
-def run_with_tune(jobs: list[Job], layout: Layout) -> Crashes:
+def run_with_tune(jobs: list[TrainingJob], layout: Layout) -> Crashes:
+    """Run several jobs, as many at once as the layout has room for."""
     from ray import tune
 
     by_label = {job.label: job for job in jobs}
@@ -60,10 +60,7 @@ def run_with_tune(jobs: list[Job], layout: Layout) -> Crashes:
         if results and results["validation"]:
             tune.report({"validation_final_accuracy": results["validation"]["final_accuracy"]})
 
-    # A sharded trial only waits for its workers. If it held a core, waiting trials could starve them for ever.
-    # It waits on the head, where no pre-emption can take it.
-    waiting = {"memory": 2**20, "node:__internal_head__": 0.001}
-    resources = tune.PlacementGroupFactory([waiting if sharded else layout.resources])
+    resources = tune.PlacementGroupFactory([WAITING_TRIAL if sharded else layout.resources])
     with _scratch(jobs[0].root) as storage:
         outcomes = tune.Tuner(
             tune.with_resources(trial, resources),
@@ -87,7 +84,7 @@ def _train_as_worker(arguments: dict[str, Any]) -> None:
     _train_here(arguments["job"], arguments["layout"], collectives=Collectives.of_process_group())
 
 
-def _train_here(job: Job, layout: Layout, **group: Any) -> None:
+def _train_here(job: TrainingJob, layout: Layout, **group: Any) -> None:
     import torch
 
     from orchestration.launch.worker import train

@@ -1,10 +1,10 @@
-"""Before training on several hosts: can each of them reach the storage, the data and the backbone?"""
+"""Checks, before training on several hosts, that each reaches the storage, the data and the backbone."""
 
 import uuid
 from typing import Any
 
 from cl_core.errors import InputError
-from orchestration.launch.job import Job
+from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.folder import Folder
 
 _FIXES = {
@@ -15,8 +15,8 @@ _FIXES = {
 }
 
 
-def check_other_nodes(jobs: list[Job], storage: Folder) -> None:
-    """This also makes each node download what it lacks, once, before workers would wait for it."""
+def check_other_nodes(jobs: list[TrainingJob], storage: Folder) -> None:
+    """Probe each node. This also makes it download what it lacks, once, before workers would wait for it."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

@@ -8,30 +8,30 @@ from cl_core.data.scenario import load_scenario
 from cl_core.errors import Diverged, InputError
 from cl_core.training.collectives import Collectives
 from cl_core.training.sequence import ALONE, Learner
-from orchestration.admission import require_recorded_data
 from orchestration.config.schema import Config
-from orchestration.launch.job import Job
-from orchestration.launch.layout import Layout
+from orchestration.devices import Layout
 from orchestration.launch.recorder import Recorder
+from orchestration.launch.training_job import TrainingJob
+from orchestration.storage.provenance import require_recorded_data
 from orchestration.storage.record import record_failure
 
 
-def train(job: Job, device: torch.device, layout: Layout, collectives: Collectives = ALONE) -> None:
+def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: Collectives = ALONE) -> None:
     if not collectives.compute_once(job.should_start):
         return
     sys.path += [path for path in job.import_paths if path not in sys.path]
     try:
         config = Config.model_validate(job.config)
         scenario = load_scenario(config.data, config.seed)
-        require_recorded_data(job.folder, config, scenario)
+        require_recorded_data(job.folder, config.data.source, scenario.table.fingerprint)
         sharing = layout.per_gpu if device.type == "cuda" else layout.at_once
         learner = Learner(config, scenario, device, collectives, layout.spare_cores, runs_at_once=sharing)
-        recorder = Recorder(job, config, scenario)
+        recorder = Recorder(job, config, learner)
         if snapshot := collectives.compute_once(recorder.starting_point):
             learner.restore(snapshot)
             del snapshot
         if learner.run(recorder, job.through_task) and collectives.rank == 0:
-            recorder.finish(learner)
+            recorder.finish()
     except Diverged as error:  # all workers see the same numbers, so all arrive here
         if collectives.rank == 0:
             record_failure(job.folder, f"{error}. The last good checkpoint is kept. A lower train.lr may help.")

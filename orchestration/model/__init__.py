@@ -1,1 +1,1 @@
-"""A model to keep: it predicts, and learns further tasks, without its run or its old images."""
+"""The exported model, which predicts and learns further tasks without its run or its old images."""

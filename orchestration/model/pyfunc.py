@@ -10,7 +10,7 @@ from PIL import Image
 
 from cl_core.data.decoding import as_rgb, decode
 from cl_core.errors import InputError
-from orchestration.model.kept import Predictor, open_image
+from orchestration.model.exported import Predictor, open_image
 
 
 class _Model:

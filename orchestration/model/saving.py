@@ -10,7 +10,7 @@ from cl_core.models.loading import backbone_fingerprint
 from cl_core.training.sequence import Learner
 from orchestration.config.schema import nest
 from orchestration.config.yaml_text import to_yaml
-from orchestration.reporting.formats import markdown_table, markdown_text
+from orchestration.console.formats import markdown_table, markdown_text
 from orchestration.storage.folder import Folder
 from orchestration.storage.provenance import versions
 from orchestration.storage.record import FORMAT

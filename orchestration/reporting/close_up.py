@@ -1,4 +1,4 @@
-"""The figures that look into one run."""
+"""Draws the figures that diagnose one run."""
 
 from collections.abc import Callable
 
@@ -9,11 +9,11 @@ from cl_core.data.scenario import load_scenario
 from cl_core.diagnosis import Diagnosis, cosines, diagnose
 from cl_core.errors import InputError
 from cl_core.models.continual import ContinualModel
-from orchestration.admission import require_recorded_data
 from orchestration.config.schema import Config
-from orchestration.launch.machine import device_here
+from orchestration.devices import device_here
 from orchestration.reporting.drawing import Gallery, heatmap
 from orchestration.reporting.groups import Finished
+from orchestration.storage.provenance import require_recorded_data
 from orchestration.storage.record import task_folder
 
 _CLASSES_SHOWN = 16
@@ -40,9 +40,9 @@ def draw_close_up(gallery: Gallery, run: Finished, prefix: str, note: Callable[[
 
 
 def _replay(run: Finished, tasks: range) -> tuple[Diagnosis, list[str]]:
-    config = Config.model_validate(run.record["config"])
+    config = Config.model_validate(run.record.config)
     scenario = load_scenario(config.data, config.seed)
-    require_recorded_data(run.folder, config, scenario)
+    require_recorded_data(run.folder, config.data.source, scenario.table.fingerprint)
     weights = (safetensors.torch.load(task_folder(run.folder, task).read("weights.safetensors")) for task in tasks)
     return diagnose(ContinualModel(config, len(tasks), device_here("auto")), scenario, weights), scenario.class_names
 

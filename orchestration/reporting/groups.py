@@ -13,13 +13,13 @@ from cl_core.settings import first_task_affected
 from orchestration.config.layers import flatten
 from orchestration.config.resolve import known_fields
 from orchestration.config.schema import Config
-from orchestration.reporting.trials import show_value
+from orchestration.console.formats import show_value
+from orchestration.runs.records import RunRecord, load_record, named_record
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import PROGRESS, RESULTS, read_record, trial_folder
-from orchestration.storage.status import named_record
+from orchestration.storage.record import PROGRESS, RESULTS
 from orchestration.storage.store import Store
 
-_FOOTING = {
+_PROTOCOL = {
     "data": ("data.", "data"),
     "class-order rules": ("data.class_order", "data.task_classes"),
     "backbones": ("backbone.", "backbone"),
@@ -29,7 +29,7 @@ _FOOTING = {
 @dataclass(frozen=True)
 class Finished:
     folder: Folder
-    record: dict[str, Any]
+    record: RunRecord
     results: dict[str, Any]
 
     @cached_property
@@ -38,12 +38,12 @@ class Finished:
 
     @property
     def seed(self) -> int:
-        return self.record["config"]["seed"]
+        return self.record.config["seed"]
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that decides its results but the seed. A setting that is newer than the run counts as its default."""
-        stored = self.record["config"]
+        stored = self.record.config
         # A user's method is not imported, since its code may be elsewhere.
         method = {"name": "linear-probe"} if ":" in stored["method"]["name"] else stored["method"]
         values = flatten(stored)
@@ -51,7 +51,7 @@ class Finished:
             values = Config.model_validate(stored | {"method": method}).in_effect() | values
         free = {key for key, field in known_fields(Config, "cpg").items() if first_task_affected(field) > 2}
         settings = {key: value for key, value in values.items() if key not in {*free, "seed"}}
-        return settings | {what: self.record["fingerprints"][what][:8] for what in ("data", "backbone")}
+        return settings | {"data": self.record.fingerprints.data[:8], "backbone": self.record.fingerprints.backbone[:8]}
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,7 @@ class Group:
 
 
 def run_folders(store: Store, names: list[str]) -> list[Folder]:
-    folders = []
-    for name in names:
-        record, root = named_record(store, name), store.folder(name)
-        folders += [trial_folder(root, trial["name"]) for trial in record["trials"]] if "trials" in record else [root]
+    folders = (folder for name in names for folder in named_record(store, name).run_folders(store.folder(name)))
     return list(dict.fromkeys(folders))
 
 
@@ -78,7 +75,7 @@ def gather(folders: list[Folder]) -> tuple[list[Group], list[str]]:
     alike: dict[str, dict[int, Finished]] = {}
     notes, unfinished = [], []
     for folder in folders:
-        if not ((results := folder.read_json(RESULTS)) and (record := read_record(folder))):
+        if not ((results := folder.read_json(RESULTS)) and isinstance(record := load_record(folder), RunRecord)):
             unfinished.append(folder.parts[-1])
             continue
         run = Finished(folder, record, results)
@@ -92,9 +89,9 @@ def gather(folders: list[Folder]) -> tuple[list[Group], list[str]]:
         notes.append(f"Left out, because they are not finished: {', '.join(unfinished)}.")
     members = [list(runs.values()) for runs in alike.values()]
     identities = [runs[0].identity for runs in members]
-    for what, keys in _FOOTING.items():
+    for what, keys in _PROTOCOL.items():
         found = [key for key in differing_keys(identities) if key.startswith(keys[0]) or key == keys[1]]
-        if found := [key for key in found if what != "data" or key not in _FOOTING["class-order rules"]]:
+        if found := [key for key in found if what != "data" or key not in _PROTOCOL["class-order rules"]]:
             notes.append(f"These runs have different {what} ({', '.join(found)}). They are never averaged together.")
     return [Group(_label(runs[0], identities), runs) for runs in members], notes
 

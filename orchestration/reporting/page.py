@@ -7,11 +7,11 @@ from pathlib import Path
 import jinja2
 
 from cl_core.errors import InputError
-from orchestration.data_progress import DataProgress
+from orchestration.console.formats import csv_table, latex_table, markdown_table
+from orchestration.console.progress_bar import ProgressBar
 from orchestration.reporting.close_up import draw_close_up
 from orchestration.reporting.comparisons import draw_comparisons
 from orchestration.reporting.drawing import Gallery
-from orchestration.reporting.formats import csv_table, latex_table, markdown_table
 from orchestration.reporting.groups import gather
 from orchestration.reporting.tables import Table, report_tables
 from orchestration.storage.folder import Folder
@@ -23,15 +23,15 @@ _MOST_CLOSE_UPS = 6
 def write_report(
     title: str, runs: list[Folder], out: Folder, leading: Sequence[Table] = ()
 ) -> tuple[list[Table], list[str]]:
-    """Returns its tables and notes. The files of an earlier report in `out` are replaced."""
+    """Write the report, and return its tables and notes. The files of an earlier report in `out` are replaced."""
     groups, notes = gather(runs)
     tables, comparisons, close_ups = [*leading, *report_tables(groups)], Gallery(), []
     draw_comparisons(comparisons, groups)
     if len(groups) > _MOST_CLOSE_UPS:
         notes.append(f"Only the first {_MOST_CLOSE_UPS} groups are looked into. Report on fewer runs to see others.")
-    with DataProgress() as progress:
+    with ProgressBar() as bar:
         for number, group in enumerate(groups[:_MOST_CLOSE_UPS], start=1):
-            progress("Replaying the runs", number - 1, min(len(groups), _MOST_CLOSE_UPS))
+            bar("Replaying the runs", number - 1, min(len(groups), _MOST_CLOSE_UPS))
             draw_close_up(gallery := Gallery(), group.runs[0], str(number), notes.append)
             close_ups.append((f"{number}. {group.label}, seed {group.runs[0].seed}", gallery.pictures))
 
@@ -52,7 +52,7 @@ def write_report(
 
 
 def replace_report(out: Folder, files: dict[str, bytes]) -> None:
-    """A list of the report's own files tells them from any that the user has put there."""
+    """Replace an earlier report's files. A list of them tells them from any that the user has put there."""
     earlier = set(out.read_json(".files.json") or ())
     if foreign := sorted(name for name in files.keys() - earlier if out.has(name)):
         raise InputError(f"{out / foreign[0]} is not from a report, and would be overwritten. Name another --out.")

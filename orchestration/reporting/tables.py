@@ -23,9 +23,9 @@ def mean_and_deviation(values: Iterable[float | None]) -> str:
     return "-" if not found else f"{fmean(found):.2f}" + (f" ± {stdev(found):.2f}" if len(found) > 1 else "")
 
 
-def error_split(run: Finished, stage: int = -1) -> tuple[float, float]:
+def error_split(run: Finished, after_task: int = -1) -> tuple[float, float]:
     """In percent of the test images so far: given a class of another task, and a wrong class of their own task."""
-    correct, in_own_task = run.progress["correct"]["test"][stage], run.progress["in_own_task"][stage]
+    correct, in_own_task = run.progress["correct"]["test"][after_task], run.progress["in_own_task"][after_task]
     images = sum(run.progress["sizes"]["test"][: len(correct)])
     return 100 * (images - sum(in_own_task)) / images, 100 * (sum(in_own_task) - sum(correct)) / images
 

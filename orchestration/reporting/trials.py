@@ -43,7 +43,7 @@ def to_parquet(rows: list[dict[str, Any]]) -> bytes:
 
 
 @dataclass(frozen=True)
-class Setting:
+class PointResults:
     """One point of the search, with its trial for each seed."""
 
     values: dict[str, Any]
@@ -54,7 +54,7 @@ class Setting:
         return sum(row["status"] == "finished" for row in self.rows)
 
     @property
-    def progress(self) -> str:
+    def seeds_finished(self) -> str:
         return "stopped" if self.rows[0]["status"] == "stopped" else f"{self.finished}/{len(self.rows)}"
 
     def spread(self, figure: str) -> tuple[float, float | None] | None:
@@ -68,25 +68,13 @@ class Setting:
         return f"{spread[0]:.2f}" + ("" if spread[1] is None else f" ± {spread[1]:.2f}")
 
 
-def choose(settings: list[Setting]) -> Setting | None:
-    """The best mean validation accuracy among settings whose seeds all finished. Less forgetting breaks a tie."""
+def choose(points: list[PointResults]) -> PointResults | None:
+    """The best mean validation accuracy among points whose seeds all finished. Less forgetting breaks a tie."""
 
-    def merit(setting: Setting) -> tuple[float, float]:
-        accuracy, forgetting = (setting.spread(f"validation_{name}") for name in ("final_accuracy", "forgetting"))
+    def merit(point: PointResults) -> tuple[float, float]:
+        accuracy, forgetting = (point.spread(f"validation_{name}") for name in ("final_accuracy", "forgetting"))
         assert accuracy
         return round(accuracy[0], 9), -forgetting[0] if forgetting else 0
 
-    ranked = [s for s in settings if s.finished == len(s.rows) and s.spread("validation_final_accuracy")]
+    ranked = [p for p in points if p.finished == len(p.rows) and p.spread("validation_final_accuracy")]
     return max(ranked, key=merit, default=None)
-
-
-def show_value(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(show_value, value))}]"
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def show_values(values: dict[str, Any]) -> str:
-    return " ".join(f"{key}={show_value(value)}" for key, value in values.items())

@@ -12,7 +12,7 @@ from cl_core.training.gradients import BatchGradient, images_that_fit
 from cl_core.training.sequence import ALONE
 from cl_core.training.sharding import Shard
 from orchestration.config.schema import Config
-from orchestration.launch.machine import device_here
+from orchestration.devices import device_here
 
 _PUBLISHED_SIZES = {
     "cifar100": (50_000, 10_000, 100),
@@ -25,22 +25,22 @@ _PUBLISHED_SIZES = {
 
 class CostModel:
     def __init__(self) -> None:
-        self._rates: dict[str, tuple[float, float]] = {}
+        self._seconds: dict[str, tuple[float, float]] = {}
 
     def seconds(self, config: Config) -> float:
         """Training, one more pass over the training images, and testing after each task. Decoding is left out."""
         key = repr(
             (config.method.identity(through_task=1), config.backbone, config.train.precision, config.train.drop_patches)
         )
-        if key not in self._rates:
-            self._rates[key] = _seconds_per_image(config)
-        training, forward = self._rates[key]
+        if key not in self._seconds:
+            self._seconds[key] = _seconds_per_image(config)
+        training, forward = self._seconds[key]
         train, tested = _images(config)
         return train * config.train.epochs * training + (train + tested) * forward
 
 
 def _images(config: Config) -> tuple[float, float]:
-    """Training images, and test images summed over all stages."""
+    """Training images, and test images summed over the evaluations after all tasks."""
     data = config.data
     if data.source not in _PUBLISHED_SIZES:
         tasks = load_scenario(data, config.seed).tasks

@@ -9,10 +9,10 @@ from cl_core.errors import InputError
 from cl_core.settings import first_task_affected
 from orchestration.config.layers import Layer, override_layer, plain_key
 from orchestration.config.resolve import resolve_each
+from orchestration.runs.plans import Grid
 from orchestration.search.trial import Point
 from orchestration.storage.folder import Folder
 
-Grid = dict[str, list[Any]]
 _MOST_TRIALS = 10_000
 
 

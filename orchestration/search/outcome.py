@@ -1,14 +1,14 @@
-"""How a sweep ends: its table, its plots, and the winner as a recipe."""
+"""Writes and prints a sweep's table, its plots, and the best point as a recipe."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from orchestration.config.schema import nest
 from orchestration.config.yaml_text import to_yaml
-from orchestration.launch.session import Session
+from orchestration.console.formats import show_value, show_values
 from orchestration.reporting.sweep_plot import Plot
-from orchestration.reporting.trials import Setting, choose, show_value, show_values, to_parquet, trial_row
+from orchestration.reporting.trials import PointResults, choose, to_parquet, trial_row
+from orchestration.runs.plans import SweepResult
+from orchestration.runs.session import Session
 from orchestration.search.trial import Trial
 from orchestration.storage.record import RunState
 
@@ -21,29 +21,21 @@ _COLUMNS = {
 }
 
 
-@dataclass(frozen=True)
-class SweepResult:
-    trials: list[dict[str, Any]]
-    """The rows of `trials.parquet`."""
-    chosen: dict[str, Any] | None
-    """The searched values with the best mean validation accuracy."""
-
-
 def conclude(session: Session, trials: list[Trial], plot: Plot) -> SweepResult:
     rows = [trial_row(trial.name, trial.config.in_effect(), RunState.of(trial.folder)) for trial in trials]
-    by_values: dict[str, Setting] = {}
+    by_values: dict[str, PointResults] = {}
     for trial, row in zip(trials, rows, strict=True):
-        by_values.setdefault(show_values(trial.values), Setting(trial.values, [])).rows.append(row)
-    settings, root, terminal = list(by_values.values()), session.root, session.terminal
+        by_values.setdefault(show_values(trial.values), PointResults(trial.values, [])).rows.append(row)
+    points, root, terminal = list(by_values.values()), session.root, session.terminal
     shown = session.store.shown(session.name)
-    chosen, keys = choose(settings), list(trials[0].values)
+    chosen, keys = choose(points), list(trials[0].values)
 
     root.write(TABLE, to_parquet(rows))
-    plots = {f"{Path(key).suffix[1:] or key}.png": key for key in keys if any(s.finished for s in settings)}
+    plots = {f"{Path(key).suffix[1:] or key}.png": key for key in keys if any(p.finished for p in points)}
     for file, key in plots.items():
-        root.write(file, plot(key, settings, chosen, session.name))
+        root.write(file, plot(key, points, chosen, session.name))
 
-    table = [[*map(show_value, s.values.values()), s.progress, *map(s.cell, _COLUMNS)] for s in settings]
+    table = [[*map(show_value, p.values.values()), p.seeds_finished, *map(p.cell, _COLUMNS)] for p in points]
     terminal.table([*keys, "seeds", *_COLUMNS.values()], table)
     if chosen:
         winner = next(trial for trial in trials if trial.values == chosen.values)

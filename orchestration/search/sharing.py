@@ -3,39 +3,41 @@
 import hashlib
 import json
 from collections import Counter
-from typing import Any
 
 from orchestration.config.later_settings import later_settings_at_default
 from orchestration.config.schema import Config
-from orchestration.launch.job import Job
-from orchestration.launch.session import Stage
+from orchestration.launch.training_job import TrainingJob
+from orchestration.runs.records import RunRecord
+from orchestration.runs.session import JobGroup
 from orchestration.search.trial import Trial, label
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import PROGRESS
 
 
-def plan_stages(
-    trials: list[Trial], records: dict[str, Any], sweep: Folder, after_task: int, through_task: int | None
-) -> list[Stage]:
+def job_groups(
+    trials: list[Trial], records: dict[str, RunRecord], sweep: Folder, after_task: int, through_task: int | None
+) -> list[JobGroup]:
     """The jobs that take the trials from one task to another. `records` holds theirs by name."""
-    awaited: dict[Folder, Job] = {}
+    awaited: dict[Folder, TrainingJob] = {}
     jobs, cohorts = [], [1]
-    inputs = {name: record["fingerprints"] for name, record in records.items()}
-    keys = [first_task_key(t.config, inputs[t.name]["data"], inputs[t.name]["backbone"]) for t in trials]
+    inputs = {name: record.fingerprints for name, record in records.items()}
+    keys = [first_task_key(t.config, inputs[t.name].data, inputs[t.name].backbone) for t in trials]
     users = Counter(keys)
     for trial, key in zip(trials, keys, strict=True):
-        opening = _opening(trial, key, users[key], sweep)
-        start = after_task or (1 if opening else 0)
-        job = Job(trial.name, trial.config.nested(), trial.folder, sweep, start, through_task, opening=opening)
+        shared = _shared_job(trial, key, users[key], sweep)
+        start = after_task or (1 if shared else 0)
+        job = TrainingJob(
+            trial.name, trial.config.nested(), trial.folder, sweep, start, through_task, first_task=shared
+        )
         jobs.append(job)
         if not job.is_done():
-            cohorts.append(min(len(trials), records[trial.name]["started_among"]))
-            if opening and not trial.folder.has(PROGRESS):
-                awaited.setdefault(opening.folder, opening)
+            cohorts.append(min(len(trials), records[trial.name].started_among))
+            if shared and not trial.folder.has(PROGRESS):
+                awaited.setdefault(shared.folder, shared)
     config = trials[0].config
     return [
-        Stage("shared first task", list(awaited.values()), config, max(1, len(awaited))),
-        Stage(f"trials through task {through_task}" if through_task else "trials", jobs, config, max(cohorts)),
+        JobGroup("shared first task", list(awaited.values()), config, max(1, len(awaited))),
+        JobGroup(f"trials through task {through_task}" if through_task else "trials", jobs, config, max(cohorts)),
     ]
 
 
@@ -46,12 +48,15 @@ def first_task_key(config: Config, data: str, backbone: str) -> str:
     return hashlib.sha256(json.dumps([settings, [data, backbone]], sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _opening(trial: Trial, key: str, users: int, sweep: Folder) -> Job | None:
-    """A lone trial gets one too if a searched key matters only later, so that values added afterwards can share it."""
+def _shared_job(trial: Trial, key: str, users: int, sweep: Folder) -> TrainingJob | None:
+    """The job that trains this trial's first task, if that is shared.
+
+    A lone trial gets one too if a searched key matters only later, so that values added afterwards can share it.
+    """
     config, first = trial.config, trial.config.identity(through_task=1)
     later_only = config.identity().keys() - first.keys()
     if config.data.tasks == 1 or not (users > 1 or trial.values.keys() & later_only):
         return None
     name = label({key: value for key, value in (trial.values | {"seed": config.seed}).items() if key in first})
     name = name if trial.values else trial.name
-    return Job(f"shared,{name}", config.nested(), sweep / "shared" / key, sweep, through_task=1, shared=True)
+    return TrainingJob(f"shared,{name}", config.nested(), sweep / "shared" / key, sweep, through_task=1, shared=True)

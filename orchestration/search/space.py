@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import ValidationError
 
 from cl_core.errors import InputError
 from orchestration.config.layers import Layer, plain_key
 from orchestration.config.yaml_text import read_yaml
+from orchestration.runs.plans import Range, Search
 from orchestration.search.grid import checked_grid
 from orchestration.search.trial import Point
 
@@ -19,52 +20,36 @@ SearchInput = str | os.PathLike[str] | Mapping[str, Any]
 _ATTEMPTS_PER_POINT = 30
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+def propose(search: Search, history: list[tuple[Point, float | None]]) -> list[Point]:
+    """Propose the next round, from the points so far and their accuracy, which is None for a stopped one.
 
+    It is empty when the search is over, or has run out of new points.
+    """
+    import optuna
 
-class Range(_Strict):
-    low: Any
-    high: Any
-    log: bool = False
-
-
-class Search(_Strict):
-    space: dict[str, list[Any] | Range]
-    points: PositiveInt = 16
-    per_round: PositiveInt = 4
-    sampler_seed: NonNegativeInt = 0
-
-    def propose(self, history: list[tuple[Point, float | None]]) -> list[Point]:
-        """The next round: a function of the points so far and their accuracy, which is None for a stopped one.
-
-        It is empty when the search is over, or has run out of new points.
-        """
-        import optuna
-
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        distributions = {key: _distribution(axis) for key, axis in self.space.items()}
-        seed = (self.sampler_seed * 100_003 + len(history)) % 2**32
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(4, self.per_round))
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        for point, accuracy in history:
-            state = optuna.trial.TrialState.PRUNED if accuracy is None else optuna.trial.TrialState.COMPLETE
-            params = {key: _encode(self.space[key], value) for key, value in point.items()}
-            study.add_trial(
-                optuna.trial.create_trial(params=params, distributions=distributions, value=accuracy, state=state)
-            )
-        known, proposed = [point for point, _ in history], list[Point]()
-        wanted = min(self.per_round, self.points - len(history))
-        for _ in range(_ATTEMPTS_PER_POINT * wanted):
-            params = study.ask(distributions).params
-            point = {key: _decode(axis, params[key]) for key, axis in self.space.items()}
-            if point in known + proposed:
-                study.sampler = optuna.samplers.RandomSampler(seed := seed // 2 + len(study.trials))
-            else:
-                proposed.append(point)
-            if len(proposed) == wanted:
-                break
-        return proposed
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    distributions = {key: _distribution(axis) for key, axis in search.space.items()}
+    seed = (search.sampler_seed * 100_003 + len(history)) % 2**32
+    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=max(4, search.per_round))
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    for point, accuracy in history:
+        state = optuna.trial.TrialState.PRUNED if accuracy is None else optuna.trial.TrialState.COMPLETE
+        params = {key: _encode(search.space[key], value) for key, value in point.items()}
+        study.add_trial(
+            optuna.trial.create_trial(params=params, distributions=distributions, value=accuracy, state=state)
+        )
+    known, proposed = [point for point, _ in history], list[Point]()
+    wanted = min(search.per_round, search.points - len(history))
+    for _ in range(_ATTEMPTS_PER_POINT * wanted):
+        params = study.ask(distributions).params
+        point = {key: _decode(axis, params[key]) for key, axis in search.space.items()}
+        if point in known + proposed:
+            study.sampler = optuna.samplers.RandomSampler(seed := seed // 2 + len(study.trials))
+        else:
+            proposed.append(point)
+        if len(proposed) == wanted:
+            break
+    return proposed
 
 
 def read_search(given: SearchInput, layers: list[Layer]) -> Search:
@@ -72,7 +57,7 @@ def read_search(given: SearchInput, layers: list[Layer]) -> Search:
     origin = "The search" if isinstance(given, Mapping) else os.fspath(given)
     document = given if isinstance(given, Mapping) else read_yaml(Path(given))
     try:
-        search = Search.model_validate({plain_key(key): value for key, value in document.items()})
+        search = Search.model_validate({plain_key(key): value for key, value in document.items()}, extra="forbid")
     except ValidationError as error:
         where = error.errors()[0]["loc"]
         if where[0] == "space" and len(where) > 1:
@@ -90,7 +75,7 @@ def read_search(given: SearchInput, layers: list[Layer]) -> Search:
             if not numbers or values[0] >= values[1] or (axis.log and values[0] <= 0):
                 raise InputError(f"{origin}: the range of {key} needs numbers with low < high, and low > 0 for log.")
             space[key] = Range(low=values[0], high=values[1], log=axis.log)
-    return search.model_copy(update={"space": space})
+    return Search.model_validate(dict(search) | {"space": space})  # every field is set, so the record has them all
 
 
 _KEYS = ", ".join(Search.model_fields)

@@ -3,7 +3,7 @@
 from statistics import fmean, median
 
 from cl_core.errors import InputError
-from orchestration.search.trial import Trial, label
+from orchestration.search.trial import Trial, by_point
 from orchestration.storage.record import RESULTS, STOPPED, TASK_METRICS, task_folder
 
 
@@ -15,15 +15,8 @@ def check_stops(stop_after: list[int], trials: list[Trial]) -> None:
         raise InputError("--stop-after compares validation accuracy, so data.validation cannot be 0.")
 
 
-def by_point(trials: list[Trial]) -> dict[str, list[Trial]]:
-    groups: dict[str, list[Trial]] = {}
-    for trial in trials:
-        groups.setdefault(label(trial.values), []).append(trial)
-    return groups
-
-
 def mean_validation_accuracy(seeds: list[Trial], task: int) -> float | None:
-    """After that task, if every seed got so far."""
+    """The mean over seeds after that task. None unless every seed got so far."""
     found = [task_folder(trial.folder, task).read_json(TASK_METRICS) for trial in seeds]
     return fmean(metrics["validation/final_accuracy"] for metrics in found) if all(found) else None
 

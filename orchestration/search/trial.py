@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from orchestration.admission import Run
 from orchestration.config.layers import Layer, override_layer
 from orchestration.config.resolve import resolve
-from orchestration.reporting.trials import show_value
+from orchestration.console.formats import show_value
+from orchestration.runs.run import Run
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import trial_folder
 
@@ -37,3 +37,10 @@ def label(values: Point) -> str:
     endings = [key.rpartition(".")[2] for key in values]
     keys = endings if len(set(endings)) == len(endings) else list(values)
     return ",".join(f"{key}={show_value(value)}" for key, value in zip(keys, values.values(), strict=True))
+
+
+def by_point(trials: list[Trial]) -> dict[str, list[Trial]]:
+    groups: dict[str, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(label(trial.values), []).append(trial)
+    return groups

@@ -20,7 +20,7 @@ class Checkpoints:
         self.folder = run / "checkpoints"
 
     def save(self, snapshot: Snapshot) -> None:
-        """The one before is kept too, in case this one is damaged later."""
+        """Write a checkpoint. The one before stays, in case this one is damaged later."""
         progress = snapshot.progress
         header = {"perennial": json.dumps({"format": FORMAT, "progress": asdict(progress)})}
         content = safetensors.torch.save(snapshot.tensors, header)
@@ -33,7 +33,7 @@ class Checkpoints:
             self.folder.delete(name)
 
     def load(self, warn: Callable[[str], None], *, delete_damaged: bool = False) -> Snapshot | None:
-        """The newest checkpoint that is intact."""
+        """Load the newest checkpoint that is intact."""
         for name in self._newest_first():
             content = self.folder.read(name)
             if name.endswith(f"-{_checksum(content)}.safetensors"):

@@ -1,18 +1,20 @@
-"""Which code made a run."""
+"""Identifies the code and the data that made a run."""
 
 import ast
 import hashlib
 import inspect
 import json
 import platform
+import socket
 import subprocess
 import sys
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from cl_core.methods import find_method
-from cl_core.methods.contract import Method
+from cl_core.errors import InputError
+from orchestration.storage.folder import Folder
+from orchestration.storage.record import read_record
 
 COMMIT_NOTE = "commit.txt"
 """In the copy of this package that is sent to a cluster."""
@@ -46,11 +48,22 @@ def git_commit() -> str | None:
     return None
 
 
+def require_recorded_data(run: Folder, source: str, fingerprint: str) -> None:
+    """Refuse other data than the run started on. A worker may start on another machine, or long after the checks."""
+    if (record := read_record(run)) and record["fingerprints"]["data"] != fingerprint:
+        raise InputError(
+            f"{source} on {socket.gethostname()} is not the data that {run} was started on. Restore it, then resume."
+        )
+
+
 def method_source_hash(name: str) -> str:
     """Hash the code of a method: its module, its bases' modules, and those that they use from their own packages.
 
     The contract is left out, and so are comments, docstrings and layout.
     """
+    from cl_core.methods import find_method  # here, since reading a record must not import PyTorch
+    from cl_core.methods.contract import Method
+
     modules = set()
     for base in find_method(name).__mro__:
         if issubclass(base, Method) and base is not Method:

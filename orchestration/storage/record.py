@@ -18,8 +18,8 @@ FAILURE = "failure.json"
 STOPPED = "stopped.json"
 """A sweep stopped this trial between tasks, as one of its weaker ones."""
 MODEL = "model.safetensors"
-KEPT_MODEL = "model"
-"""A folder: the final model with all that is needed to predict and to learn on."""
+EXPORTED_MODEL = "model"
+"""A folder: the final model, with all that is needed to predict and to learn further tasks."""
 RESULTS = "results.json"
 """Written last: a run with this file is finished."""
 STOP = "stop"
@@ -33,11 +33,16 @@ def require_known_format(found: Any, what: str) -> None:
         raise InputError(f"{what} has format {found}, and this release reads format {FORMAT}. Upgrade Perennial.")
 
 
+def damaged_record(folder: Folder) -> InputError:
+    return InputError(f"{folder / RECORD} is damaged. Restore it, or start anew from {folder / CONFIG}.")
+
+
 def read_record(folder: Folder) -> dict[str, Any] | None:
+    """Read the record as plain JSON. `orchestration.runs.records` has its types."""
     try:
         record = folder.read_json(RECORD)
     except ValueError:
-        raise InputError(f"{folder / RECORD} is damaged. Restore it, or start anew from {folder / CONFIG}.") from None
+        raise damaged_record(folder) from None
     if record is not None:
         require_known_format(record.get("format"), str(folder))
     return record
@@ -73,6 +78,6 @@ class RunState:
 
 
 def record_failure(run: Folder, reason: str) -> None:
-    """The first reason stands, since what follows it is usually its echo."""
+    """Record only the first failure, since later ones usually follow from it."""
     if not run.has(FAILURE):
         run.write_json(FAILURE, {"reason": reason})

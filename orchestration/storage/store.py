@@ -17,7 +17,7 @@ Location = str | os.PathLike[str] | None
 
 
 def refuse_credentials(location: str) -> None:
-    """A URI is repeated in logs, records and MLflow."""
+    """Refuse a URI with a credential, since it is repeated in logs, records and MLflow."""
     if re.match(r"\w+://[^@]*:[^@]*@|\w+://.*[?&](sig|\w*(key|secret|token|password)\w*)=", location, re.IGNORECASE):
         raise InputError(
             "The storage's URI holds a credential, which would reach logs. "
@@ -68,7 +68,7 @@ class Store:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        """The system releases it when the process ends, however that happens."""
+        """Lock a run for this process. The system releases it when the process ends, however that happens."""
         lock = self._lock_of(name)
         try:
             lock.acquire(timeout=1)  # `is_live` holds it for an instant

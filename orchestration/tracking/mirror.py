@@ -10,7 +10,16 @@ from typing import Any
 from cl_core.errors import InputError
 from orchestration.config.layers import flatten
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import CONFIG, KEPT_MODEL, MODEL, PROGRESS, RECORD, RESULTS, TASK_METRICS, task_folder
+from orchestration.storage.record import (
+    CONFIG,
+    EXPORTED_MODEL,
+    MODEL,
+    PROGRESS,
+    RECORD,
+    RESULTS,
+    TASK_METRICS,
+    task_folder,
+)
 from orchestration.tracking.artifacts import Artifacts
 from orchestration.tracking.failures import Failures
 from orchestration.tracking.relocation import FOLDER_TAG
@@ -98,9 +107,9 @@ class Mirror:
                     self.set_tag(_TASKS_SENT, number)
                 self._tasks_with_artifacts = number
         if self.folder.has(RESULTS):
-            is_new, model = _MODEL_SENT not in self._tags, self.folder / KEPT_MODEL
+            is_new, model = _MODEL_SENT not in self._tags, self.folder / EXPORTED_MODEL
             arrived = self.artifacts.send(self.folder, [MODEL, RESULTS], "", failures, again=is_new)
-            if self.artifacts.send(model, model.names(), KEPT_MODEL, failures, again=is_new) and arrived:
+            if self.artifacts.send(model, model.names(), EXPORTED_MODEL, failures, again=is_new) and arrived:
                 self.set_tag(_MODEL_SENT, True)
 
     def set_tag(self, key: str, value: object) -> None:

@@ -11,8 +11,8 @@ import yaml
 
 from cl_core.errors import InputError
 from orchestration.cluster.file import find_cluster
-from orchestration.launch.layout import Layout, plan_layout
-from orchestration.launch.nodes import promised_nodes
+from orchestration.devices import Layout, plan_layout
+from orchestration.launch.ray_runtime import promised_nodes
 from tests.shared_data import ROOT
 
 

@@ -9,8 +9,8 @@ import pytest
 import orchestration
 from cl_core.data.scenario import load_scenario
 from cl_core.errors import InputError
-from orchestration import data_progress
 from orchestration.config.catalogue import benchmarks, methods
+from orchestration.console import progress_bar
 from orchestration.errors import TrainingFailed
 from tests.image_files import png, write_file, write_images
 
@@ -105,9 +105,9 @@ def test_one_class_a_task_is_refused_with_the_reason(runs):
 
 
 def test_slow_work_is_shown_on_standard_error_and_quick_work_is_not(capsys, monkeypatch):
-    with data_progress.DataProgress() as report:
+    with progress_bar.ProgressBar() as report:
         report("Checking images", 1, 2)
-        monkeypatch.setattr(data_progress, "_QUIET_SECONDS", 0)
+        monkeypatch.setattr(progress_bar, "_QUIET_SECONDS", 0)
         report("Downloading [a].tar", 1, 4)
         report("Downloading [a].tar", 2, 4)
     assert capsys.readouterr() == ("", "Downloading [a].tar: 25%\n")

@@ -28,6 +28,11 @@ def test_help_imports_nothing_heavy():
     assert not modules & {"torch", "ray", "mlflow", "numpy", "pyarrow", "pydantic"}
 
 
+def test_status_needs_no_pytorch():
+    hidden = "import sys; sys.modules.update(torch=None, ray=None); from orchestration.cli import main; main()"
+    assert "There is no run" in finish(start("status", program=[sys.executable, "-c", hidden]))
+
+
 def test_every_command_is_a_python_function(perennial):
     listed = perennial("--help")[1].partition("positional arguments:")[2]
     commands = [line.split()[0] for line in listed.splitlines() if line.startswith("    ") and line[4] != " "]

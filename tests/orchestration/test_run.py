@@ -152,7 +152,7 @@ def test_a_run_of_a_later_format_is_refused(runs):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_a_gpu_where_there_is_none_is_refused_before_ray_starts(monkeypatch):
-    monkeypatch.setattr("orchestration.launch.on_ray.own_cluster", None)
+    monkeypatch.setattr("orchestration.launch.on_ray.local_ray", None)
     with pytest.raises(InputError, match="no GPU"):
         orchestration.run("cpg/digits", TINY | {"device": "cuda"})
 

@@ -10,6 +10,7 @@ import json
 import pkgutil
 import runpy
 import sys
+import textwrap
 from contextlib import suppress
 from enum import Enum
 from functools import cache
@@ -94,7 +95,7 @@ def members(cls):
     found = set(cls.__members__) if issubclass(cls, Enum) else set()
     for base in filter(is_ours, cls.__mro__):
         found |= {*vars(base), *inspect.get_annotations(base)}
-        for node in ast.walk(ast.parse(inspect.getsource(base))):
+        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
                 found |= {node.attr} if ast.unparse(node.value) == "self" else set()
     operators = {"__call__", "__len__", "__iter__", "__getitem__", "__truediv__", "__enter__"}

@@ -4,14 +4,16 @@ import orchestration
 from cl_core.errors import InputError
 from orchestration.config import catalogue
 from orchestration.config.catalogue import MethodPart, benchmarks, methods
-from orchestration.config.layers import FOOTING
+from orchestration.config.layers import PROTOCOL_KEYS
 from orchestration.config.resolve import load_config
 
 TABLES = {"cifar100": (5, 10, 20, 50), "imagenet-r": (5, 10, 20, 50, 100), "domainnet": (10, 50, 100)}
 
 
 def footing(recipe, *overrides):
-    return {key: value for key, value in load_config(recipe, overrides).in_effect().items() if key.startswith(FOOTING)}
+    return {
+        key: value for key, value in load_config(recipe, overrides).in_effect().items() if key.startswith(PROTOCOL_KEYS)
+    }
 
 
 @pytest.mark.parametrize("method", methods())

@@ -74,9 +74,9 @@ def test_the_sweep_script_on_one_core_stays_calm_and_local_and_reports_a_failed_
 
 def test_auto_divides_eight_logical_devices_among_the_trials(runs):
     on_eight = (
-        "import runpy, sys; from orchestration.launch.cluster import own_cluster;"
-        "from orchestration.launch.layout import Node; sys.argv.pop(0)\n"
-        "with own_cluster(Node(8, 0, 0)): runpy.run_path(sys.argv[0], run_name='__main__')"
+        "import runpy, sys; from orchestration.launch.ray_runtime import local_ray;"
+        "from orchestration.devices import Node; sys.argv.pop(0)\n"
+        "with local_ray(Node(8, 0, 0)): runpy.run_path(sys.argv[0], run_name='__main__')"
     )
     output = finish(start(*tiny_words(FLOAT64), program=[sys.executable, "-c", on_eight, SWEEP_ETA[1]]))
     assert "shared first task: 8 workers with 1 core each" in output

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 import pytest
 
 import orchestration
-from orchestration.reporting.formats import csv_table, latex_table, markdown_table
+from orchestration.console.formats import csv_table, latex_table, markdown_table
 from orchestration.reporting.groups import gather, run_folders
 from orchestration.storage.record import RECORD
 from orchestration.storage.store import Store

@@ -6,8 +6,8 @@ import pytest
 import orchestration
 from orchestration import InputError
 from orchestration.config.layers import Layer
+from orchestration.reproduction.cells import cell_name, comparison, plan_cells
 from orchestration.reproduction.papers import all_items, find_item
-from orchestration.reproduction.plan import cell_name, comparison, plan_cells
 from tests.tiny import TINY
 
 pytestmark = pytest.mark.usefixtures("runs")
@@ -30,9 +30,9 @@ def reproduce(item, **arguments):
 def test_every_cell_of_every_table_is_a_valid_recipe_with_three_seeds(name):
     item = find_item(name)
     cells = plan_cells(item, Layer({}), None)
-    assert {cell["name"] for cell in cells} == {cell_name(r, b) for r in item.rows for b in item.benchmarks if r.method}
-    assert len({run for cell in cells for run in cell["runs"]}) == 3 * len(cells) > 0
-    assert len({json.dumps(cell["settings"], sort_keys=True) for cell in cells}) == len(cells)
+    assert {cell.name for cell in cells} == {cell_name(r, b) for r in item.rows for b in item.benchmarks if r.method}
+    assert len({run for cell in cells for run in cell.runs}) == 3 * len(cells) > 0
+    assert len({json.dumps(cell.settings, sort_keys=True) for cell in cells}) == len(cells)
 
 
 @pytest.mark.usefixtures("without_figures")

@@ -11,7 +11,7 @@ import orchestration
 from orchestration import InputError, Interrupted
 from orchestration.config.layers import recipe_layers
 from orchestration.launch.recorder import Recorder
-from orchestration.search.space import read_search
+from orchestration.search.space import propose, read_search
 from tests.commands import Tracked, last_checkpoint, tiny_words
 from tests.shared_data import ROOT
 from tests.tiny import TINY, assert_identical
@@ -29,7 +29,7 @@ def search(name, points=6, space=SPACE):
 def test_proposals_stay_in_the_space_keep_their_types_and_close_in_on_the_best():
     space = {"train.lr": {"low": "1e-4", "high": "1", "log": "true"}, "method.top_k": {"low": 1, "high": 8}}
     searcher, history = read_search({"space": space, "points": 40}, recipe_layers("cpg/digits")), []
-    while points := searcher.propose(history):
+    while points := propose(searcher, history):
         history += [(point, -abs(point["train.lr"] - 0.3)) for point in points]
     rates = [point["train.lr"] for point, _ in history]
     assert len({json.dumps(point) for point, _ in history}) == 40
@@ -45,8 +45,8 @@ def test_a_search_ends_when_no_new_point_is_left():
 def test_an_interrupted_search_resumes_with_its_history_and_can_be_extended(runs, monkeypatch):
     unbroken, finish = search("unbroken"), Recorder.finish
 
-    def press_ctrl_c_in_the_second_round(recorder, learner):
-        finish(recorder, learner)
+    def press_ctrl_c_in_the_second_round(recorder):
+        finish(recorder)
         if len(list(runs.glob("s/trials/*/results.json"))) == 5:
             signal.raise_signal(signal.SIGINT)
 

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 import orchestration
 from orchestration import InputError, TrainingFailed
 from orchestration.config.resolve import load_config
-from orchestration.reporting.trials import Setting, choose
+from orchestration.reporting.trials import PointResults, choose
 from tests.commands import FAULTY, Tracked, arm, last_checkpoint
 from tests.tiny import TINY, assert_identical, learned, tiny_config
 
@@ -59,7 +59,7 @@ def test_a_sweep_ends_with_a_table_a_choice_a_plot_and_nested_mlflow_runs(runs, 
 def test_test_accuracy_never_chooses():
     def setting(eta, validation, test, status="finished"):
         row = {"status": status, "validation_final_accuracy": validation, "validation_forgetting": 0}
-        return Setting({"eta": eta}, [row | {"final_accuracy": test}, row | {"status": "finished"}])
+        return PointResults({"eta": eta}, [row | {"final_accuracy": test}, row | {"status": "finished"}])
 
     assert choose([setting(1, 60, 99), setting(2, 70, 10), setting(3, 90, 90, "failed")]).values == {"eta": 2}
     assert sweep(changes={"data.validation": 0}).chosen is None
@@ -79,7 +79,7 @@ def test_a_finished_sweep_shows_its_table_without_ray(runs, capsys, monkeypatch)
     first = sweep()
     capsys.readouterr()
     shutil.rmtree(runs / "s/shared")
-    monkeypatch.setattr("orchestration.launch.session.OnRay", None)
+    monkeypatch.setattr("orchestration.runs.session.OnRay", None)
     assert sweep(no_ray=False) == first == orchestration.resume("s")
     assert "Chosen on validation data" in capsys.readouterr().out
 

@@ -1,9 +1,14 @@
-"""Divides the devices among trials, so that everything that is started can also be placed."""
+"""Finds this machine's devices, and divides devices among trials so that all that is started can be placed."""
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from cl_core.errors import InputError
+from orchestration.console.formats import count
+
+if TYPE_CHECKING:  # Ray's helper processes read a layout, and need no PyTorch
+    import torch
 
 _MOST_CPU_WORKERS = 8
 """Beyond this, `auto` gives a trial's workers more threads instead."""
@@ -25,7 +30,7 @@ class Layout:
     workers: int
     """Per trial."""
     at_once: int
-    """Trials."""
+    """Trials that run at the same time."""
     cores: float
     """Per worker. Below 1 where workers outnumber the cores."""
     per_gpu: int = 1
@@ -57,10 +62,6 @@ class Layout:
         return f"{count(self.workers, 'worker')} with {each}{' each' if self.workers > 1 else ''}"
 
 
-def count(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'' if number == 1 else 's'}"
-
-
 def plan_layout(
     nodes: list[Node],
     device: str,
@@ -70,7 +71,10 @@ def plan_layout(
     trials_per_gpu: int = 1,
     due: int | None = None,
 ) -> Layout:
-    """`due` is how many of the `trials` are left. They share GPUs only as far as they must."""
+    """Choose the workers per trial, and the trials at once.
+
+    `due` is how many of the `trials` are left. They share GPUs only as far as they must.
+    """
     cores, gpus = sum(node.cores for node in nodes), sum(node.gpus for node in nodes)
     if device == "auto":
         device = "cuda" if gpus else "cpu"
@@ -101,3 +105,21 @@ def _cores_each(nodes: list[Node], workers: int) -> float:
             return cores
     per_core = math.ceil(workers / sum(node.cores for node in nodes))
     return math.floor(100 / per_core) / 100
+
+
+def this_machine(device: str) -> Node:
+    import joblib
+    import psutil
+    import torch
+
+    if device == "mps" and not torch.backends.mps.is_available():
+        raise InputError("device is mps, but PyTorch finds no Apple GPU here. Use device=cpu or device=auto.")
+    # joblib counts the cores that this process may really use: affinity and container limits included.
+    return Node(joblib.cpu_count(), torch.cuda.device_count(), psutil.virtual_memory().total)
+
+
+def device_here(device: str) -> "torch.device":
+    """Resolve the `device` setting for work in this process."""
+    import torch
+
+    return torch.device(plan_layout([this_machine(device)], device, workers=1, trials=1, batch_size=1).device)

@@ -1,4 +1,4 @@
-"""What the user reads. Text is never interpreted as markup."""
+"""Prints lines, warnings and tables. Text is never interpreted as markup."""
 
 import os
 import sys
@@ -11,11 +11,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestration.storage.folder import Folder
+from orchestration.console.formats import short_path
 
 
 class Terminal:
-    """Holds its own copy of standard output, which stays the terminal while Ray's chatter goes to the log."""
+    """Holds its own copy of standard output, which stays the terminal while Ray's output goes to the log."""
 
     def __init__(self) -> None:
         self._warned: set[str] = set()
@@ -52,4 +52,4 @@ class Terminal:
 
     @staticmethod
     def path(path: Path) -> str:
-        return str(Folder(str(path)))
+        return short_path(path)

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from cl_core.errors import InputError
-from orchestration.launch.layout import Layout, Node, plan_layout
+from orchestration.devices import Layout, Node, plan_layout
 
 PLENTY = 2**40
 

@@ -8,6 +8,7 @@ from orchestration.config.layers import Layer, override_layer, recipe_layers
 from orchestration.config.resolve import explicit_values, resolve, resolve_each
 from orchestration.reporting.tables import Table, mean_and_deviation
 from orchestration.reproduction.papers import Item, Row
+from orchestration.runs.plans import Cell
 from orchestration.search.trial import folder_name
 
 SEEDS = 3
@@ -22,13 +23,13 @@ def family(benchmark: str) -> str:
 
 
 def cell_name(row: Row, benchmark: str) -> str:
-    """Tables that share a cell share its runs, and joint training is one cell for all task counts."""
+    """Name a cell so that tables share it, and joint training is one cell for all task counts."""
     where = family(benchmark) if "data.tasks=1" in row.overrides else benchmark
     return ",".join([str(row.method), where, *(override.partition(".")[2] for override in row.overrides)])
 
 
-def plan_cells(item: Item, own: Layer, seeds: list[Any] | None) -> list[dict[str, Any]]:
-    """A cell's `name`, its `settings`, and its `runs` as seeds by folder name."""
+def plan_cells(item: Item, own: Layer, seeds: list[Any] | None) -> list[Cell]:
+    """The cells of the rows that Perennial can run, with the user's `own` overrides."""
     # A row's own settings come last: they are what makes it that row.
     stacks = {
         cell_name(row, benchmark): [
@@ -50,7 +51,7 @@ def plan_cells(item: Item, own: Layer, seeds: list[Any] | None) -> list[dict[str
             for seed in seeds or range(config.seed, config.seed + SEEDS)
         ]
         runs = {folder_name(f"{name},seed={seed}"): seed for seed in chosen}
-        cells.append({"name": name, "settings": settings, "runs": runs})
+        cells.append(Cell(name=name, settings=settings, runs=runs))
     return cells
 
 

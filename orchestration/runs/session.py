@@ -1,4 +1,4 @@
-"""One command's hold on a run or sweep: from taking its lock to the last word sent to MLflow."""
+"""Locks a run, trains its jobs and syncs MLflow."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -7,26 +7,26 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from orchestration.config.schema import Config
+from orchestration.console.progress_bar import ProgressBar
+from orchestration.console.terminal import Terminal
+from orchestration.devices import Layout
 from orchestration.errors import Interrupted, TrainingFailed
 from orchestration.launch.in_process import InProcess
-from orchestration.launch.interruption import StopRequest
-from orchestration.launch.job import Job
-from orchestration.launch.layout import Layout
 from orchestration.launch.on_ray import OnRay
-from orchestration.progress import ProgressView
+from orchestration.launch.training_job import StopRequest, TrainingJob
+from orchestration.runs.progress_view import ProgressView
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import FAILURE, LIVE, STOP, RunState, record_failure
 from orchestration.storage.store import Store
-from orchestration.terminal import Terminal
 from orchestration.tracking.tracker import Tracker
 
 
 @dataclass(frozen=True)
-class Stage:
+class JobGroup:
     """Jobs that may run side by side."""
 
     title: str
-    jobs: list[Job]
+    jobs: list[TrainingJob]
     config: Config
     started_among: int
     """How many jobs first shared the devices. Laying out for as many keeps a resumed job's rounding the same."""
@@ -47,47 +47,48 @@ class Session:
         self._log.parent.mkdir(exist_ok=True)
         return InProcess(self._log) if self.no_ray else OnRay(self.root, self._log, self._cleanup, self.terminal.say)
 
-    def train(self, stages: list[Stage], write_records: Callable[[], None]) -> None:
-        """Run what is unfinished, stage by stage. Records are written once the devices are known to suffice."""
-        stages = [replace(stage, jobs=jobs) for stage in stages if (jobs := list(filter(self._is_due, stage.jobs)))]
-        layouts = [self._launcher.layout(stage.config, stage.started_among, len(stage.jobs)) for stage in stages]
-        if stages and not self._attempted:
-            self._launcher.check([job for stage in stages for job in stage.jobs])
+    def train(self, groups: list[JobGroup], write_records: Callable[[], None]) -> None:
+        """Run what is unfinished, group by group. Records are written once the devices are known to suffice."""
+        groups = [replace(group, jobs=jobs) for group in groups if (jobs := list(filter(self._is_due, group.jobs)))]
+        layouts = [self._launcher.layout(group.config, group.started_among, len(group.jobs)) for group in groups]
+        if groups and not self._attempted:
+            self._launcher.check([job for group in groups for job in group.jobs])
         write_records()
-        if not stages:
+        if not groups:
             return
         if not self._attempted:
             self.root.delete(STOP)
             self.root.delete_partial_files()
             self.tracker.load_library()
             self.terminal.say(f"Training {self.name} {self._launcher.place}. Log: {self.terminal.path(self._log)}")
-        for stage, layout in zip(stages, layouts, strict=True):
-            self.terminal.say(_describe(stage, layout))
-            for job in stage.jobs:
+        for group, layout in zip(groups, layouts, strict=True):
+            self.terminal.say(_describe(group, layout))
+            for job in group.jobs:
                 job.folder.delete(FAILURE)
                 job.folder.delete(LIVE)
                 self._attempted.add(job.folder)
         try:
-            self._run(stages, layouts)
+            self._run(groups, layouts)
         except BaseException:
             self.tracker.sync(final=True)
             raise
 
-    def _is_due(self, job: Job) -> bool:
-        """A job that failed is tried again by the next command, not by this one."""
+    def _is_due(self, job: TrainingJob) -> bool:
+        """Whether to train it now. A job that failed is tried again by the next command, not by this one."""
         return not (job.is_done() or (job.folder in self._attempted and job.folder.has(FAILURE)))
 
-    def _run(self, stages: list[Stage], layouts: list[Layout]) -> None:
-        jobs, stop = [job for stage in stages for job in stage.jobs], StopRequest(self.root)
-        view = ProgressView(self.terminal, jobs, stop)
-        with view, _every(0.3, view.update), _every(3, self.tracker.sync):
+    def _run(self, groups: list[JobGroup], layouts: list[Layout]) -> None:
+        jobs, stop = [job for group in groups for job in group.jobs], StopRequest(self.root)
+        bar = ProgressBar(self.terminal.console, seconds_between_lines=30)
+        view = ProgressView(self.terminal, bar, jobs, stop)
+        with bar, _every(0.3, view.update, and_at_the_end=True), _every(3, self.tracker.sync):
             self._launcher.start()
             with stop.on_signals():
-                for stage, layout in zip(stages, layouts, strict=True):
-                    if ready := [job for job in stage.jobs if _inherits_no_failure(job) and job.should_start()]:
+                for group, layout in zip(groups, layouts, strict=True):
+                    if ready := [job for job in group.jobs if _inherits_no_failure(job) and job.should_start()]:
                         self._launcher.run(ready, layout)
         if stop.made_at is not None:
-            raise Interrupted(f"Stopped. Go on with the same command, or: {self.store.command('resume', self.name)}")
+            raise Interrupted(f"Stopped. Continue with the same command, or: {self.store.command('resume', self.name)}")
         for job in jobs:
             if not job.is_done():
                 record_failure(job.folder, f"it ended early (see {self.terminal.path(self._log)})")
@@ -109,26 +110,26 @@ def open_session(store: Store, name: str, no_ray: bool) -> Iterator[Session]:
     except OSError as error:
         raise TrainingFailed(
             f"A file could not be read or written: {error}. Check that {store.root} has room and can be written. "
-            "Checkpoints are intact, and the same command goes on from them."
+            "Checkpoints are intact, and the same command continues from them."
         ) from error
 
 
-def _describe(stage: Stage, layout: Layout) -> str:
-    if len(stage.jobs) == 1:
-        return f"  {stage.title}: {layout}"
-    at_once = min(layout.at_once, len(stage.jobs))
-    return f"  {stage.title}: {len(stage.jobs)}, {at_once} at a time, each on {layout}"
+def _describe(group: JobGroup, layout: Layout) -> str:
+    if len(group.jobs) == 1:
+        return f"  {group.title}: {layout}"
+    at_once = min(layout.at_once, len(group.jobs))
+    return f"  {group.title}: {len(group.jobs)}, {at_once} at a time, each on {layout}"
 
 
-def _inherits_no_failure(job: Job) -> bool:
-    if job.opening and (reason := RunState.of(job.opening.folder).failure):
+def _inherits_no_failure(job: TrainingJob) -> bool:
+    if job.first_task and (reason := RunState.of(job.first_task.folder).failure):
         record_failure(job.folder, reason)
         return False
     return True
 
 
 @contextmanager
-def _every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
+def _every(seconds: float, action: Callable[[], object], *, and_at_the_end: bool = False) -> Iterator[None]:
     done = threading.Event()
 
     def repeat() -> None:
@@ -142,3 +143,5 @@ def _every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
+        if and_at_the_end:
+            action()

@@ -1,9 +1,12 @@
-"""Tables as Markdown, CSV and LaTeX, in which users' text stays text."""
+"""Formats values as text, and tables as Markdown, CSV and LaTeX, in which users' text stays text."""
 
 import csv
 import io
+import json
 import re
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 Rows = Sequence[Sequence[str]]
 _LATEX = {
@@ -50,3 +53,24 @@ def latex_table(headings: Sequence[str], rows: Rows) -> str:
     ]
     lines = [rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}", r"\hline", head, r"\hline", *body, r"\hline"]
     return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def show_value(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(show_value, value))}]"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def show_values(values: dict[str, Any]) -> str:
+    return " ".join(f"{key}={show_value(value)}" for key, value in values.items())
+
+
+def count(number: float, noun: str) -> str:
+    return f"{number:g} {noun}{'' if number == 1 else 's'}"
+
+
+def short_path(path: Path) -> str:
+    """Relative to the working folder, if it lies within it."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

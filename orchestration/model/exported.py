@@ -1,4 +1,4 @@
-"""Opens a model's folder."""
+"""Loads an exported model, and predicts with it."""
 
 import os
 from collections.abc import Sequence
@@ -19,13 +19,13 @@ from cl_core.training.state import Progress, Snapshot
 from orchestration.config.layers import Overrides, override_layer
 from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
-from orchestration.launch.machine import device_here
+from orchestration.devices import device_here
 from orchestration.model.saving import DESCRIPTION, STATE
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import require_known_format
 
 
-class KeptModel:
+class ExportedModel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.folder = Folder(str(Path(path).expanduser().resolve()))
         try:
@@ -42,7 +42,7 @@ class KeptModel:
         self.snapshot = Snapshot(Progress(task=len(self.tasks)), tensors)
 
     def config(self, overrides: Overrides = ()) -> Config:
-        """It runs on this machine's device, whichever it was trained on, and needs no compiler."""
+        """Its settings for this machine: any device, whichever it was trained on, and no compiler."""
         values = override_layer(overrides).values
         if fixed := values.keys() - {"device", "train.precision", "backbone.name", "backbone.weights"}:
             raise InputError(
@@ -56,10 +56,10 @@ class KeptModel:
 
 class Predictor:
     def __init__(self, path: str | os.PathLike[str], overrides: Overrides = ()) -> None:
-        kept = KeptModel(path)
-        config, self.class_names = kept.config(overrides), kept.class_names
-        self._model = ContinualModel(config, kept.description["planned_tasks"], device_here(config.device))
-        self._model.restore(kept.snapshot, kept.tasks)
+        exported = ExportedModel(path)
+        config, self.class_names = exported.config(overrides), exported.class_names
+        self._model = ContinualModel(config, exported.description["planned_tasks"], device_here(config.device))
+        self._model.restore(exported.snapshot, exported.tasks)
         self._model.method.eval()
 
     def pixels(self, image: Image.Image) -> torch.Tensor:

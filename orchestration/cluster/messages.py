@@ -1,0 +1,104 @@
+"""What the user's machine, the head and a job send each other.
+
+The head runs the code of the last `ray up`, and a job that of the user's checkout, so the two may be of different
+releases. Fields may be added, and a reader ignores those that it does not know.
+"""
+
+import io
+import os
+import tarfile
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import BaseModel, Field
+
+from orchestration.cluster import RESULTS_FOLDER, node_folder
+from orchestration.runs.plans import Result
+from orchestration.storage.store import Store
+
+REQUEST = "request.json"
+"""In a bundle: the fields of a `Request` and of a plan, as one object."""
+OUTCOME = "outcome.json"
+FIRST_LINE = "-- perennial --"
+"""A job prints this before its own output, which separates it from Ray's."""
+BAD_INPUT, HEAD_FAILED = 2, 3
+"""Exit statuses of the head. The last line of its standard error is then the message."""
+
+
+class Request(BaseModel):
+    name: str | list[str] | None
+    """Of a run or sweep. A report has several."""
+    storage: str | None
+    flags: list[str]
+    """What a command needs on the user's machine to reach this cluster."""
+    home: str
+    """The user's home folder."""
+    data: dict[str, str] = Field(default={})
+    """Fingerprints of the data that the user's machine has too, by path, so that a job can tell a stale copy."""
+
+    def open_store(self) -> Store:
+        # A job's own folder is temporary, and locks and logs of an object store lie under the working one.
+        (folder := node_folder() / "driver").mkdir(exist_ok=True)
+        os.chdir(folder)
+        return _HeadStore(self.storage, self.flags)
+
+
+class Outcome(BaseModel):
+    status: int
+    """The command's exit status."""
+    message: str = ""
+    result: Result | None = Field(default=None, union_mode="left_to_right")
+
+
+class _HeadStore(Store):
+    """A storage on the head, whose paths and commands are shown on the user's machine."""
+
+    def __init__(self, location: str | None, flags: list[str]) -> None:
+        super().__init__(location)
+        self._flags = flags
+
+    def shown(self, name: str) -> str:
+        return str(RESULTS_FOLDER / name)
+
+    def command(self, *words: str) -> str:
+        return super().command(*words, *self._flags)
+
+
+def job_folder(job: str) -> Path:
+    """On the head. It holds the job's `code`, and under `back` the files for the user."""
+    return node_folder() / "jobs" / job
+
+
+def add_files(tar: tarfile.TarFile, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        entry = tarfile.TarInfo(name)
+        entry.size = len(content)
+        tar.addfile(entry, io.BytesIO(content))
+
+
+def files_under(folder: Path) -> dict[str, bytes]:
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def extract(archive: bytes, folder: Path) -> None:
+    """Extract a tar archive. An entry that would reach outside the folder raises `tarfile.TarError`."""
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        if hasattr(tarfile, "data_filter"):
+            tar.extractall(folder, filter="data")
+        else:  # before Python 3.11.4; Debian 12 has 3.11.2
+            tar.extractall(folder, _plain_entries(tar))
+
+
+def unpack(archive: bytes) -> dict[str, bytes]:
+    with TemporaryDirectory() as scratch:
+        extract(archive, Path(scratch))
+        return files_under(Path(scratch))
+
+
+def _plain_entries(tar: tarfile.TarFile) -> Iterable[tarfile.TarInfo]:
+    for entry in tar:
+        if not (entry.isfile() or entry.isdir()) or entry.name.startswith("/") or ".." in Path(entry.name).parts:
+            raise tarfile.TarError(f"{entry.name!r} is not a plain file or folder within the archive")
+        entry.mode = 0o755 if entry.isdir() else entry.mode & 0o755 | 0o600
+        yield entry

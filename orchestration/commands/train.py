@@ -1,0 +1,104 @@
+"""`perennial run`, `sweep` and `resume`: each turns its arguments into a plan."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from cl_core.errors import InputError
+from orchestration.cluster.file import ClusterChoice
+from orchestration.cluster.remote import executor_for
+from orchestration.config.layers import Layer, Overrides, override_layer, plain_key, recipe_layers
+from orchestration.config.resolve import explicit_values, resolve
+from orchestration.runs.plans import Result, ResumePlan, RunPlan, SweepPlan, SweepResult
+from orchestration.search.grid import checked_grid
+from orchestration.search.space import SearchInput, read_search
+from orchestration.storage.store import Location
+
+VALIDATION_SHARE = 0.1
+
+
+def run(
+    recipe: str | os.PathLike[str],
+    overrides: Overrides = (),
+    *,
+    name: str | None = None,
+    storage: Location = None,
+    cluster: ClusterChoice = None,
+    no_ray: bool = False,
+) -> dict[str, Any]:
+    """Train a recipe, or continue it if `name` was started before. Returns the contents of `results.json`."""
+    layers = [*recipe_layers(recipe), override_layer(overrides)]
+    resolve(layers)  # here, its messages can still name the file that a bad setting came from
+    plan = RunPlan(settings=explicit_values(layers))
+    name = _default_name(recipe) if name is None else name
+    return cast(dict[str, Any], executor_for(storage, cluster, no_ray, name).train(name, plan))
+
+
+def sweep(
+    recipe: str | os.PathLike[str],
+    overrides: Overrides = (),
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    search: SearchInput | None = None,
+    seeds: Sequence[int | str] | None = None,
+    stop_after: Sequence[int | str] = (),
+    name: str | None = None,
+    storage: Location = None,
+    cluster: ClusterChoice = None,
+    no_ray: bool = False,
+) -> SweepResult:
+    """Train each point of a grid, or of a search with Optuna, for each seed (by default, the recipe's).
+
+    After each task in `stop_after`, the points below the median validation accuracy are stopped. Under a name that
+    was used before, earlier values and seeds stay, and only missing trials are trained.
+    """
+    own = override_layer(overrides)
+    layers = [*_with_validation(recipe_layers(recipe)), own]
+    axes = {plain_key(key): values for key, values in (grid or {}).items()} | ({} if seeds is None else {"seed": seeds})
+    if search is not None and axes.keys() - {"seed"}:
+        raise InputError("A sweep takes --grid or --search, not both.")
+    space = None if search is None else read_search(search, layers)
+    if both := own.values.keys() & {*axes, *(space.space if space else ())}:
+        raise InputError(f"{min(both)} is both set and swept. Remove {min(both)}={own.values[min(both)]}.")
+    if not all(str(task).isdecimal() for task in stop_after):
+        raise InputError(f"--stop-after takes task numbers, not {', '.join(map(str, stop_after))}.")
+    settings = explicit_values(layers)
+    plan = SweepPlan(
+        settings=settings,
+        grid=checked_grid([Layer(settings)] if space else layers, axes),
+        search=space,
+        stop_after=sorted({int(task) for task in stop_after}),
+    )
+    if name is None:
+        endings = ["search"] if space else [key.rpartition(".")[2] for key in plan.grid][:-1] or ["seeds"]
+        name = "-".join([_default_name(recipe), *endings])
+    return cast(SweepResult, executor_for(storage, cluster, no_ray, name).train(name, plan))
+
+
+def resume(
+    name: str,
+    overrides: Overrides = (),
+    *,
+    storage: Location = None,
+    cluster: ClusterChoice = None,
+    no_ray: bool | None = None,
+) -> Result:
+    """Continue a run or a sweep from its folder. Overrides may change only what cannot alter results, as `workers`.
+
+    It uses Ray as the first command did, unless `no_ray` says otherwise or several workers are asked for.
+    """
+    plan = ResumePlan(overrides=override_layer(overrides).values)
+    return executor_for(storage, cluster, no_ray, name).train(name, plan)
+
+
+def _default_name(recipe: str | os.PathLike[str]) -> str:
+    return Path(recipe).stem if Path(recipe).is_file() else os.fspath(recipe).replace("/", "-")
+
+
+def _with_validation(recipe: list[Layer]) -> list[Layer]:
+    """Add a validation split to a recipe that has none. Only an override can turn it off in a sweep."""
+    shares = [Layer({key: layer.values[key]}) for layer in recipe for key in layer.values if key == "data.validation"]
+    if shares and resolve(shares).data.validation:
+        return recipe
+    return [*recipe, Layer({"data.validation": VALIDATION_SHARE})]

@@ -1,0 +1,122 @@
+"""Carries out commands on this machine's storage. A cluster's head does so too, for the user's `Remote`.
+
+PyTorch and matplotlib are imported only by what needs them, so that `status` and `export` answer at once.
+"""
+
+from typing import TYPE_CHECKING, Any, assert_never
+
+from cl_core.errors import InputError
+from orchestration.console.terminal import Terminal
+from orchestration.runs.plans import Plan, ReproducePlan, Result, ResumePlan, RunPlan, SweepPlan, Values
+from orchestration.runs.records import ReproductionRecord, RunRecord, SweepRecord, named_record
+from orchestration.runs.status import status_rows
+from orchestration.storage.folder import Folder
+from orchestration.storage.record import EXPORTED_MODEL, RESULTS, trial_folder
+from orchestration.storage.store import Store
+from orchestration.tracking.tracker import Tracker
+
+if TYPE_CHECKING:
+    from orchestration.runs.session import Session
+
+
+class Executor:
+    def __init__(self, store: Store, no_ray: bool | None = False) -> None:
+        """With `no_ray` at None, a resumed run uses Ray as it did before."""
+        self.store, self.no_ray = store, no_ray
+
+    def __str__(self) -> str:
+        return str(self.store.root)
+
+    def train(self, name: str, plan: Plan) -> Result:
+        """Train what the plan still lacks, in the folder of this name."""
+        from orchestration.runs.session import open_session
+
+        no_ray = self.no_ray
+        if isinstance(plan, ResumePlan):
+            began_without_ray = named_record(self.store, name).no_ray
+            if no_ray is None:
+                no_ray = began_without_ray and str(plan.overrides.get("workers", 1)) in ("1", "auto")
+            elif no_ray:
+                plan = ResumePlan(overrides={"workers": "auto"} | plan.overrides)
+        with open_session(self.store, name, bool(no_ray)) as session:
+            return _finish(session, _stored_plan(session, plan.overrides) if isinstance(plan, ResumePlan) else plan)
+
+    def status(self, name: str | None) -> list[dict[str, Any]]:
+        return status_rows(self.store, name)
+
+    def finished_trials(self, name: str) -> set[str]:
+        """The names of its finished trials. Empty if it was never started."""
+        trials = self.store.folder(name) / "trials"
+        return {trial for trial in trials.names() if (trials / trial).has(RESULTS)}
+
+    def model_files(self, name: str) -> dict[str, bytes]:
+        """The exported model of a run, of `SWEEP/TRIAL`, or of the first seed of a sweep's chosen values."""
+        name, _, trial = name.partition("/")
+        record, run, command = named_record(self.store, name), self.store.folder(name), self.store.command
+        if trial or not isinstance(record, RunRecord):
+            listed = [] if isinstance(record, RunRecord) else record.trials
+            chosen = record.chosen if isinstance(record, SweepRecord) else None
+            wanted = [each.name for each in listed if (each.name == trial if trial else each.values == chosen)]
+            if not wanted:
+                problem = f"has no trial {trial!r}" if trial else "has chosen no trial"
+                raise InputError(f"{name} {problem}. `{command('status', name)}` lists them; name one as {name}/TRIAL.")
+            run = trial_folder(run, wanted[0])
+        if not run.has(RESULTS):
+            raise InputError(f"{run} is not finished. Finish it with: {command('resume', name)}")
+        model = run / EXPORTED_MODEL
+        return {file: model.read(file) for file in model.names()}
+
+    def report(self, names: list[str], out: Folder, terminal: Terminal) -> None:
+        """Write a report on these runs and sweeps into `out`, and send it to MLflow."""
+        from orchestration.reporting.groups import run_folders
+        from orchestration.reporting.page import report_files, write_report
+
+        tables, notes = write_report(", ".join(names), run_folders(self.store, names), out)
+        terminal.table(tables[0].headings, tables[0].rows)
+        for note in notes:
+            terminal.warn(note)
+        under = "report" if len(names) == 1 else f"report-{out.path.split('/')[-1]}"
+        for name in names:
+            tracker = Tracker(self.store, name, terminal.warn)
+            if not self.store.is_live(name):  # else its own process is syncing
+                tracker.sync(final=True)
+            tracker.attach(out, report_files(out), under)
+
+
+def _finish(session: "Session", plan: RunPlan | SweepPlan | ReproducePlan) -> Result:
+    from orchestration.reproduction.running import finish_reproduction
+    from orchestration.runs.single import finish_run
+    from orchestration.search.sweep import Sweep, planned_record
+
+    match plan:
+        case RunPlan():
+            return finish_run(session, plan)
+        case SweepPlan():
+            return Sweep(session, planned_record(session.root, plan)).finish()
+        case ReproducePlan():
+            return finish_reproduction(session, plan.table)
+    assert_never(plan)
+
+
+def _stored_plan(session: "Session", overrides: Values) -> RunPlan | SweepPlan | ReproducePlan:
+    """Rebuild the plan of the session's record, with overrides. The session's lock keeps the record from changing."""
+    from orchestration.config.layers import Layer, flatten, override_layer
+    from orchestration.config.resolve import explicit_values, overridden
+
+    def changed(settings: Values) -> Values:
+        return explicit_values([Layer(settings), override_layer(overrides)])
+
+    match record := named_record(session.store, session.name):
+        case RunRecord():
+            overridden(record.config, overrides)  # refuses an override that would be ignored
+            return RunPlan(settings=changed(flatten(record.config)))
+        case ReproductionRecord():
+            return ReproducePlan(table=record.plan.with_settings(changed))
+        case SweepRecord():
+            if swept := overrides.keys() & {*record.grid, *(record.search.space if record.search else ())}:
+                raise InputError(
+                    f"{session.name} sweeps {min(swept)}. To add values, repeat its first command with them."
+                )
+            settings = changed(record.settings)
+            return SweepPlan(settings=settings, grid=record.grid, search=record.search, stop_after=record.stop_after)
+    assert_never(record)

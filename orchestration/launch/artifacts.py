@@ -1,0 +1,69 @@
+"""Writes a run's artifacts: each task's weights and metrics, and at the end its results and its model."""
+
+from statistics import fmean
+
+import safetensors.torch
+from torch import Tensor
+
+from cl_core.training.sequence import Learner
+from orchestration.config.schema import Config
+from orchestration.model.saving import describe_model, write_model
+from orchestration.storage.folder import Folder
+from orchestration.storage.record import EXPORTED_MODEL, FORMAT, MODEL, RESULTS, TASK_METRICS, task_folder
+
+
+def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
+    """Write the artifacts of the task that has just ended. Returns the method's warnings about the tasks to come."""
+    progress, model = learner.progress, learner.model
+    folder, report = task_folder(run, progress.task), model.method.report()
+    tasks_left, keep = len(learner.scenario.tasks) - progress.task, config.keep_covariances
+    folder.write("weights.safetensors", _serialise(model.weights()))
+    for name, tensors in report.statistics.items() if keep == "all" or tasks_left < keep else ():
+        folder.write(f"{name}.safetensors", _serialise(tensors))
+    matrices = {split: scores.accuracy_matrix for split, scores in progress.scores().items()}
+    for name, document in (report.documents | {"accuracy_matrix": matrices}).items():
+        folder.write_json(f"{name}.json", document)
+    metrics = report.metrics | {"seconds": progress.seconds[-1]}
+    for split, scores in progress.scores().items():
+        metrics |= {f"{split}/{name}": value for name, value in scores.figures().items() if value is not None}
+        row = enumerate(scores.accuracy_matrix[-1], start=1)
+        metrics |= {f"{split}_by_task/{number:03d}": accuracy for number, accuracy in row}
+    folder.write_json(TASK_METRICS, metrics)
+    return report.warnings if tasks_left else []
+
+
+def write_results(run: Folder, config: Config, learner: Learner) -> None:
+    """Write the final weights, the exported model and, last, the results."""
+    scenario, progress, model = learner.scenario, learner.progress, learner.model
+    scores, steps = progress.scores(), [config.task_steps(task) for task in scenario.tasks]
+    results = {
+        "format": FORMAT,
+        **scores["test"].summary(),
+        "validation": scores["validation"].summary() if "validation" in scores else None,
+        "tasks": [[scenario.class_names[label] for label in task.classes] for task in scenario.tasks],
+        "test_images": progress.sizes["test"],
+        "steps": [total for total, _ in steps],
+        "seconds": progress.seconds,
+        "new_task_loss": _new_task_loss(progress.losses.get("cross_entropy", []), steps),
+        "trained_parameters": sum(value.numel() for value in model.method.weights().values()),
+        "state_bytes": sum(value.nbytes for value in model.state_dict().values()),
+        "workers": learner.collectives.size,
+        "device": model.device.type,
+    }
+    run.write(MODEL, _serialise(model.weights()))
+    write_model(run / EXPORTED_MODEL, model, describe_model(learner))
+    run.write_json(RESULTS, results)
+
+
+def _new_task_loss(losses: list[float], steps: list[tuple[int, int]]) -> float | None:
+    """How well tasks after the first were fitted: the mean cross-entropy of their last epochs."""
+    end, means = 0, []
+    for index, (total, last_epoch) in enumerate(steps):
+        end += total
+        if index and end <= len(losses):
+            means.append(fmean(losses[end - last_epoch : end]))
+    return fmean(means) if means else None
+
+
+def _serialise(tensors: dict[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: t.contiguous() for name, t in tensors.items()}, {"format": str(FORMAT)})

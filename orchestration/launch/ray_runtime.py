@@ -1,0 +1,121 @@
+"""Starts a Ray that stays on this machine, or joins a running one, and lists its nodes."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from cl_core.errors import InputError
+from orchestration.devices import Node
+from orchestration.launch.ray_workarounds import (
+    loopback_environment,
+    no_metadata_lookups,
+    own_sigterm_handler,
+    quiet_environment,
+    ray_up_config,
+)
+from orchestration.storage.folder import Folder
+
+
+def uses_running_ray() -> bool:
+    ray = sys.modules.get("ray")
+    return bool(ray and ray.is_initialized()) or os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+@contextmanager
+def local_ray(machine: Node) -> Iterator[None]:
+    """Start a Ray with this machine's devices, and end it afterwards."""
+    with quiet_environment(), loopback_environment():
+        import ray
+
+        try:
+            with no_metadata_lookups() as resources, own_sigterm_handler():
+                ray.init(
+                    address="local",
+                    num_cpus=machine.cores,
+                    num_gpus=machine.gpus,
+                    resources=resources,
+                    object_store_memory=2**28,  # only jobs' descriptions pass through it
+                    include_dashboard=False,
+                )
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def running_ray(root: Folder | None = None) -> Iterator[None]:
+    """Join the running Ray. With a `root`, no other driver in the cluster may work on that folder meanwhile."""
+    with quiet_environment():
+        import ray
+
+        connected_here = not ray.is_initialized()
+        try:
+            if connected_here:
+                with own_sigterm_handler():
+                    ray.init()
+        except Exception as error:
+            raise InputError(
+                f"RAY_ADDRESS is {os.environ['RAY_ADDRESS']}, but no Ray cluster answers there ({error}). "
+                "Start it, or unset RAY_ADDRESS to run on this machine."
+            ) from None
+        try:
+            with _sole_driver(root) if root else nullcontext():
+                yield
+        finally:
+            if connected_here:
+                ray.shutdown()
+
+
+@contextmanager
+def _sole_driver(root: Folder) -> Iterator[None]:
+    """Lock a folder across hosts, which a file lock cannot. The named actor ends with the driver that made it."""
+    import ray
+
+    class Guard:
+        pass
+
+    name = hashlib.sha256(root.path.encode()).hexdigest()
+    try:
+        guard: Any = ray.remote(Guard).options(name=name, namespace="perennial", num_cpus=0).remote()
+    except ValueError:
+        raise InputError(f"Another process is working on {root} in this cluster. Stop it first.") from None
+    try:
+        yield
+    finally:
+        ray.kill(guard)
+
+
+def alive_nodes() -> list[Node]:
+    import ray
+
+    return [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+
+def lost_node_count() -> int:
+    import ray
+
+    return sum(not node["Alive"] for node in ray.nodes())
+
+
+def listed_host_count() -> int:
+    """How many hosts `ray up` was given. 1 for any other cluster."""
+    config = ray_up_config()
+    return 1 + config["max_workers"] if config.get("provider", {}).get("type") == "local" else 1
+
+
+def promised_nodes() -> list[Node]:
+    """The workers that a cloud's autoscaler may start."""
+    config = ray_up_config()
+    if config.get("provider", {}).get("type", "local") == "local":
+        return []
+    kinds = [kind for name, kind in config["available_node_types"].items() if name != config["head_node_type"]]
+    nodes = [_node({"memory": 2**40} | kind.get("resources", {})) for kind in kinds for _ in range(kind["max_workers"])]
+    return sorted(nodes, key=lambda node: -node.gpus)[: config["max_workers"]]
+
+
+def _node(resources: dict[str, float]) -> Node:
+    memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
+    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)

@@ -1,0 +1,87 @@
+"""Checks, before training, that runs can train and would not change what is stored."""
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import torch
+
+from cl_core.data.scenario import Scenario
+from cl_core.errors import InputError
+from cl_core.models.continual import ContinualModel
+from cl_core.models.loading import backbone_fingerprint
+from orchestration.config.schema import Config
+from orchestration.runs.records import Fingerprints, RunRecord, current_origin, existing_record
+from orchestration.runs.run import Run, Scenarios
+from orchestration.storage import provenance
+from orchestration.storage.record import RESULTS
+
+
+def check_runs(runs: Sequence[Run], warn: Callable[[str], None]) -> list[RunRecord]:
+    """Refuse what cannot train or would change a recorded run. Returns the records to write, and writes nothing."""
+    stored = [existing_record(run.folder, RunRecord) for run in runs]
+    for run, record in zip(runs, stored, strict=True):
+        if record:
+            _require_same_settings(run, Config.model_validate(record.config))
+    scenarios, tried = Scenarios(warn), set()
+    weights_of, code_of = cache(backbone_fingerprint), cache(provenance.method_source_hash)
+    unfinished = {run.folder for run in runs if not run.folder.has(RESULTS)}
+    origin, new_runs = current_origin(), stored.count(None)
+    records, changed_methods = [], set()
+    for run, record in zip(runs, stored, strict=True):
+        config = run.config
+        scenario = scenarios.of(config)
+        # The backbone is needed only if something trains. Then finished runs must have had the same one.
+        backbone = record.fingerprints.backbone if record and not unfinished else weights_of(config.backbone)
+        now = Fingerprints(data=scenario.table.fingerprint, backbone=backbone, method_code=code_of(config.method.name))
+        shape = repr(config.identity(through_task=1) | {"seed": 0, "train.compile": config.train.compile})
+        if run.folder in unfinished and shape not in tried:
+            tried.add(shape)
+            _try_model(config, scenario)
+        if record is None:
+            record = RunRecord.new(**origin, started_among=new_runs, fingerprints=now)
+        _require_same_inputs(run, record, now)
+        record.fingerprints.method_code = record.fingerprints.method_code or now.method_code
+        if record.fingerprints.method_code != now.method_code:
+            changed_methods.add(config.method.name)
+        record.config, record.skipped_images = config.nested(), len(scenario.table.unreadable)
+        records.append(record)
+    for method in sorted(changed_methods):
+        warn(f"the source of {method} has changed since this was started. What was trained before is reused.")
+    return records
+
+
+def _try_model(config: Config, scenario: Scenario) -> None:
+    """Build the model as it will be at the last task. This also downloads the backbone, once."""
+    if config.train.compile and not any(map(shutil.which, [os.environ.get("CXX", "g++"), "clang++"])):
+        raise InputError(
+            "train.compile needs a C++ compiler, and there is no g++ or clang++. Install one, or remove it."
+        )
+    model = ContinualModel(config, len(scenario.tasks), torch.device("cpu"))
+    for task in scenario.tasks:
+        model.add_task(task)
+
+
+def _require_same_settings(run: Run, stored: Config) -> None:
+    before, now = stored.identity(), run.config.identity()
+    differences = [
+        f"  {key}: {before.get(key, 'unused')} -> {now.get(key, 'unused')}"
+        for key in before | now
+        if before.get(key) != now.get(key)
+    ]
+    if differences:
+        heading = f"{run.folder} was started with other settings. Undo these changes, or use another --name:"
+        raise InputError("\n".join([heading, *differences]))
+
+
+def _require_same_inputs(run: Run, record: RunRecord, found: Fingerprints) -> None:
+    if record.fingerprints.data != found.data:
+        before, now = record.config["data"]["source"], run.config.data.source
+        change = f"the contents of {now} have changed" if before == now else f"data.source: {before} -> {now}"
+        raise InputError(f"{run.folder} was started on other data ({change}). Restore it, or use another --name.")
+    if record.fingerprints.backbone != found.backbone:
+        raise InputError(
+            f"{run.folder} was started with other weights for {run.config.backbone.name}. "
+            "Restore them, or use another --name."
+        )
