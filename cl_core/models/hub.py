@@ -26,7 +26,7 @@ def find_file(repository: str, candidates: Sequence[str]) -> Path | None:
     if found := [path for path in cached.values() if isinstance(path, str)]:
         return Path(found[0])
     unknown = [file for file, entry in cached.items() if entry is None]  # the others are recorded as absent
-    return next((path for file in unknown if (path := _download(name, revision or None, file))), None)
+    return next(filter(None, (_download(name, revision or None, file) for file in unknown)), None)
 
 
 def read_config(repository: str, file: str) -> dict[str, Any]:

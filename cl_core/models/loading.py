@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,7 +71,7 @@ class _Located:
     architecture: Architecture
     weights: Path | None
 
-    def refusing_weights(self) -> Any:
+    def refusing_weights(self) -> AbstractContextManager[None]:
         if self.weights is None:
             return refusing(f"The backbone {self.name} cannot be built")
         return refusing(f"{self.weights} does not load as weights of {self.name}")

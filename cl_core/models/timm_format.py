@@ -52,7 +52,7 @@ class TimmModel(Architecture):
         from_jax = weights is not None and weights.suffix == ".npz"
         source = {"source": "", "file": str(weights), "custom_load": from_jax, "state_dict": self._unwrapped(weights)}
         with _checking_the_load():
-            vit = timm.create_model(
+            vit: Any = timm.create_model(
                 self._name,
                 pretrained=weights is not None,
                 pretrained_cfg_overlay=source if weights else None,

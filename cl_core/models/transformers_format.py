@@ -89,7 +89,7 @@ class TransformersModel(Architecture):
 
     def particulars(self, weights: Path | None) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        listed = {key: self._processor[key] for key in ("image_mean", "image_std") if key in self._processor}
+        listed = {key: value for key, value in self._processor.items() if key in ("image_mean", "image_std")}
         if self._normalization != _normalization(listed, self._usual):
             found[NORMALIZATION] = self._normalization
         if self._config["model_type"] != "vit" and "layer_norm_eps" not in self._config:

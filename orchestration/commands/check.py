@@ -10,6 +10,8 @@ from cl_core.data.sources import open_source
 from cl_core.data.table import UNSPLIT
 from cl_core.data.text import counted, printable
 from cl_core.errors import InputError
+from cl_core.models.hub import HubUnreachable
+from cl_core.models.loading import check_backbone
 from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers, with_chosen_protocol
 from orchestration.config.resolve import resolve
 from orchestration.config.schema import Config
@@ -33,6 +35,10 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
     config = resolve(layers)
     with Terminal() as terminal:
         _show_settings(terminal, config, with_chosen_protocol(layers))
+        try:
+            check_backbone(config.backbone)
+        except HubUnreachable as error:  # the data can be checked offline
+            terminal.warn(str(error))
         with ProgressBar() as report:
             table = open_source(config.data, report)
         terminal.say(printable(f"{config.data.source}: {counted(len(table.labels), 'image')}, read as {table.layout}"))

@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 from cl_core.errors import InputError
 from cl_core.methods import find_method
+from cl_core.models.loading import FOLDER_PREFIX
 from cl_core.settings import LOCAL_PATH, Settings
 from orchestration.config.layers import Layer, Overrides, flatten, override_layer, recipe_layers, with_chosen_protocol
 from orchestration.config.schema import Config, nest
@@ -116,7 +117,8 @@ def _typed(value: Any, field: FieldInfo, layer: Layer) -> Any:
         items = [] if value.lower() in ("~", "null") else value.split(",")
         return [_as_chosen(item.strip(), field.annotation) for item in items if item.strip()]
     if LOCAL_PATH in field.metadata and layer.folder and value:
-        for folder, written in itertools.product((layer.folder, Path.cwd()), (value, value.replace("\\", "/"))):
+        text = value.removeprefix(FOLDER_PREFIX)
+        for folder, written in itertools.product((layer.folder, Path.cwd()), (text, text.replace("\\", "/"))):
             if os.path.exists(path := folder / os.path.expanduser(written)):  # noqa: PTH110, PTH111 (pathlib raises)
                 return os.path.normpath(path)
     return _as_chosen(value, field.annotation)

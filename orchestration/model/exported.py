@@ -14,7 +14,7 @@ from cl_core.data.decoding import Unreadable, decode
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
 from cl_core.models.continual import ContinualModel
-from cl_core.models.loading import backbone_fingerprint
+from cl_core.models.loading import backbone_change
 from cl_core.training.state import Progress, Snapshot
 from orchestration.config.layers import Overrides, override_layer
 from orchestration.config.resolve import overridden
@@ -49,8 +49,9 @@ class ExportedModel:
                 f"{min(fixed)} is part of the model. Only device, train.precision and backbone.* may be set."
             )
         config = overridden(self.description["config"] | {"device": "auto"}, values | {"train.compile": False})
-        if backbone_fingerprint(config.backbone) != self.description["backbone_fingerprint"]:
-            raise InputError(f"The model in {self.folder} was trained on other weights of {config.backbone.name}.")
+        recorded, normalizes = self.description["backbone_fingerprint"], config.images.normalize == "backbone"
+        if other := backbone_change(config.backbone, recorded, normalizes=normalizes):
+            raise InputError(f"The model in {self.folder} was trained on {other}.")
         return config
 
 

@@ -9,6 +9,7 @@ from cl_core.data.scenario import load_scenario
 from cl_core.diagnosis import Diagnosis, cosines, diagnose
 from cl_core.errors import InputError
 from cl_core.models.continual import ContinualModel
+from cl_core.models.loading import backbone_change
 from orchestration.config.schema import Config
 from orchestration.devices import device_here
 from orchestration.reporting.drawing import Gallery, heatmap
@@ -43,6 +44,9 @@ def _replay(run: Finished, tasks: range) -> tuple[Diagnosis, list[str]]:
     config = Config.model_validate(run.record.config)
     scenario = load_scenario(config.data, config.seed)
     require_recorded_data(run.folder, config.data.source, scenario.table.fingerprint)
+    normalizes = config.images.normalize == "backbone"
+    if other := backbone_change(config.backbone, run.record.fingerprints.backbone, normalizes=normalizes):
+        raise InputError(f"it was trained on {other}.")
     weights = (safetensors.torch.load(task_folder(run.folder, task).read("weights.safetensors")) for task in tasks)
     return diagnose(ContinualModel(config, len(tasks), device_here("auto")), scenario, weights), scenario.class_names
 

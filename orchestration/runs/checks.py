@@ -10,7 +10,7 @@ import torch
 from cl_core.data.scenario import Scenario
 from cl_core.errors import InputError
 from cl_core.models.continual import ContinualModel
-from cl_core.models.loading import backbone_fingerprint
+from cl_core.models.loading import backbone_change, backbone_fingerprint
 from orchestration.config.schema import Config
 from orchestration.runs.records import Fingerprints, RunRecord, current_origin, existing_record
 from orchestration.runs.run import Run, Scenarios
@@ -80,8 +80,6 @@ def _require_same_inputs(run: Run, record: RunRecord, found: Fingerprints) -> No
         before, now = record.config["data"]["source"], run.config.data.source
         change = f"the contents of {now} have changed" if before == now else f"data.source: {before} -> {now}"
         raise InputError(f"{run.folder} was started on other data ({change}). Restore it, or use another --name.")
-    if record.fingerprints.backbone != found.backbone:
-        raise InputError(
-            f"{run.folder} was started with other weights for {run.config.backbone.name}. "
-            "Restore them, or use another --name."
-        )
+    recorded, normalizes = record.fingerprints.backbone, run.config.images.normalize == "backbone"
+    if recorded != found.backbone and (other := backbone_change(run.config.backbone, recorded, normalizes=normalizes)):
+        raise InputError(f"{run.folder} was started with {other}. Go back to those, or use another --name.")

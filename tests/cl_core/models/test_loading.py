@@ -25,6 +25,8 @@ from cl_core.models.loading import (
     check_backbone,
     load_backbone,
 )
+from orchestration.commands.check import check
+from orchestration.config.resolve import load_config
 from tests.cl_core.methods.cases import TINY_CLIP
 from tests.cl_core.models.vits import images, scrambled
 
@@ -470,6 +472,16 @@ def test_checking_needs_no_published_weights_but_loading_does(cached):
     check_backbone(named("vit_tiny_patch16_224"))
     with pytest.raises(HubUnreachable):
         load_backbone(named("vit_tiny_patch16_224"))
+
+
+def test_check_refuses_a_backbone_that_a_run_refuses(cached):
+    with pytest.raises(InputError, match="must be a ViT with a class token"):
+        check("cpg/digits", ["backbone.name=resnet18"])
+
+
+def test_a_folder_named_as_in_timm_is_recorded_as_an_absolute_path(tmp_path):
+    Path("vit").mkdir()
+    assert load_config("cpg/digits", ["backbone.name=local-dir:vit"]).backbone.name == str(tmp_path / "vit")
 
 
 def test_the_image_size_has_a_limit():
