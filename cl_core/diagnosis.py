@@ -12,7 +12,7 @@ from torch import Tensor
 from cl_core.data.batches import Batch, Request
 from cl_core.data.scenario import Scenario, Task
 from cl_core.methods.contract import Method
-from cl_core.models.continual import ContinualModel
+from cl_core.training.model import ContinualModel
 from cl_core.training.state import Progress, Snapshot
 
 IMAGES_PER_TASK = 32

@@ -18,8 +18,11 @@ def random_for(*purpose: int | str) -> np.random.Generator:
 
 
 @contextmanager
-def seeded(*purpose: int | str) -> Iterator[None]:
-    """Seed PyTorch's CPU generator within the block, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[]):
+def seeded(*purpose: int | str, device: torch.device | None = None) -> Iterator[None]:
+    """Seed PyTorch's CPU generator, and a CUDA `device`'s, within the block. The caller's random state is restored."""
+    on_gpu = device is not None and device.type == "cuda" and torch.cuda.is_initialized()
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
         torch.default_generator.manual_seed(derive_seed(*purpose))
+        if on_gpu:
+            torch.cuda.manual_seed(derive_seed(*purpose))
         yield

@@ -23,21 +23,32 @@ class Batch:
     labels: Tensor
     """(n,), numbered in order of arrival."""
     seeds: tuple[int, ...] = ()
-    """In training, one per image and pass. It does not depend on the batch or worker that the image is in."""
+    """In training, one per image and epoch. It does not depend on the batch or worker that the image is in."""
     memory: dict[str, Tensor] | None = None
     """Held-out batches come again after every task, each with the same dictionary."""
+    rows: tuple[int, ...] = ()
+    """The images' rows in the image table, as in `Task.rows`. Empty for images from outside it."""
 
     def __len__(self) -> int:
         return len(self.images)
 
     def split(self, size: int) -> list[Self]:
         parts = (slice(start, start + size) for start in range(0, len(self), size))
-        return [type(self)(self.images[part], self.labels[part], self.seeds[part]) for part in parts]
+        return [type(self)(self.images[p], self.labels[p], self.seeds[p], rows=self.rows[p]) for p in parts]
 
-    def noise(self, *shape: int) -> Tensor:
-        """Standard normal values (n, *shape), decided by each image's seed."""
-        draws = np.stack([random_for(seed, "noise").standard_normal(shape) for seed in self.seeds])
-        return torch.from_numpy(draws).to(self.images.dtype).to(self.images.device)
+    def noise(self, *shape: int, key: str = "noise") -> Tensor:
+        """Standard normal values (n, *shape), decided by each image's seed and the key."""
+        return self._stacked([random.standard_normal(shape) for random in self._generators(key)])
+
+    def uniform(self, *shape: int, key: str = "uniform") -> Tensor:
+        """The same, uniform in [0, 1)."""
+        return self._stacked([random.random(shape, dtype=np.float32) for random in self._generators(key)])
+
+    def dropout(self, x: Tensor, p: float, key: str) -> Tensor:
+        """Dropout on x (n, ...), with each image's mask decided by its seed and the key. It acts in training only."""
+        if not (self.seeds and p):
+            return x
+        return x * (self.uniform(*x.shape[1:], key=key) >= p) * (1 / (1 - p) if p < 1 else 0)
 
     def choose(self, count: int, among: int) -> Tensor:
         """(n, count) distinct numbers below `among`, decided by each image's seed."""
@@ -51,6 +62,12 @@ class Batch:
         if name not in self.memory:
             self.memory[name] = compute().clone()
         return self.memory[name]
+
+    def _generators(self, key: str) -> list[np.random.Generator]:
+        return [random_for(seed, key) for seed in self.seeds or self.rows or range(len(self))]
+
+    def _stacked(self, draws: list[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(draws)).to(self.images.dtype).to(self.images.device)
 
 
 @dataclass(frozen=True)
@@ -111,7 +128,7 @@ class BatchReader:
             images = pixels.to(self._mean.device, non_blocking=True).to(self._mean.dtype)
             images = self._transform.finish(images, request.seeds)
             labels = self._labels[list(request.rows)].to(self._mean.device)
-            yield Batch((images / 255 - self._mean) / self._std, labels, request.seeds)
+            yield Batch((images / 255 - self._mean) / self._std, labels, request.seeds, rows=request.rows)
 
 
 def _leave_signals_to_the_trainer(_: int) -> None:

@@ -1,9 +1,9 @@
-"""What a method provides. In return it gets sharding, resuming, searching and tracking."""
+"""What a method provides. In return it gets sharding, resuming, searching, tracking and export."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import torch.nn.functional as F
 from pydantic import PositiveFloat
@@ -16,6 +16,7 @@ from cl_core.models.heads import TaskHeads
 from cl_core.settings import Settings
 
 Result = TypeVar("Result")
+Measure = Callable[[Batch], dict[str, Tensor]]
 _KEPT = "kept."
 
 
@@ -24,6 +25,17 @@ class MethodSettings(Settings):
     """A built-in method, or yours as `package.module:Class`."""
     temperature: PositiveFloat = 1.0
     """Logits are divided by this."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A phase of a task's training, with a new optimiser and a learning-rate schedule of its own."""
+
+    name: str = "train"
+    epochs: int | None = None
+    """None is `train.epochs`."""
+    lr_scale: Mapping[str, float] = field(default_factory=dict)
+    """Factors on the learning rate, by the start of a parameter's name. The longest match wins, and 0 freezes."""
 
 
 @dataclass(frozen=True)
@@ -48,33 +60,45 @@ class Report:
 
 
 class TaskWork(Protocol):
-    """How a method computes at the start or end of a task without knowing about workers."""
+    """How a method reads the current task's training images outside a step, without knowing about workers."""
 
     @property
     def class_texts(self) -> list[str]:
         """The task's classes in words, in the order of their labels."""
 
-    def sum_over_task(self, measure: Callable[[Batch], dict[str, Tensor]]) -> dict[str, Tensor]:
-        """Sum `measure` over the task's unaugmented training images, in evaluation mode: float64, on the CPU."""
+    def sum_over_task(self, measure: Measure, *, augmented: bool = False) -> dict[str, Tensor]:
+        """Sum `measure` over the images, in evaluation mode: float64, on the CPU."""
 
     def sum_with_features(self, measure: Callable[[Batch], tuple[Tensor, dict[str, Tensor]]]) -> dict[str, Tensor]:
-        """The same, for a `measure` that first returns `forward`'s features, which spares the classifier its own pass.
+        """The same, for a `measure` that first returns `forward`'s features.
 
-        Use it in `end_task`, and only when nothing after it changes the features.
+        In `end_task` it spares the classifier a pass of its own, unless the features turn out to change afterwards.
         """
+
+    def collect(self, measure: Measure, rows: Sequence[int] | None = None) -> dict[str, Tensor]:
+        """Per-image values (images, ...) in the order of `task.rows["train"]`, or of some `rows` of it, on the CPU."""
 
     def compute_once(self, compute: Callable[[], Result]) -> Result:
         """Run `compute` on one worker and give its result to all, so that their rounding cannot differ."""
 
 
 class Method(nn.Module):
-    """For each task the loop calls `add_task`, `begin_task`, then the step hooks for each batch, then `end_task`.
+    """For each task the loop calls `add_task` and `begin_task`, trains each of its `stages`, and calls `end_task`.
 
-    Parameters with `requires_grad` train. `__init__` and `add_task` run with PyTorch's CPU generator seeded, and
-    what they create is then moved to the run's device and precision.
+    Parameters with `requires_grad` train. Every hook runs with PyTorch's generator seeded. What `__init__` and
+    `add_task` create is then moved to the run's device and precision.
     """
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
+    keeps_previous: ClassVar[bool] = False
+    """Whether it needs `previous`."""
+    caches_features: ClassVar[bool] = False
+    """Whether it has `features_before`."""
+    previous: Self | None
+    """From `begin_task` to `end_task`, the method with its weights from before this task: frozen, in evaluation mode
+    and no submodule. It is None in the first task."""
+    current_stage: Stage
+    """The stage that is training."""
 
     def __init__(self, settings: Any, backbone: Backbone, task_count: int) -> None:
         super().__init__()
@@ -84,6 +108,8 @@ class Method(nn.Module):
         self.heads = TaskHeads(backbone.width)
         self.kept: dict[str, Tensor] = {}
         """Tensors that do not train, such as statistics. They are saved as they are and come back on the CPU."""
+        if self.keeps_previous:
+            self.previous = None
 
     def add_task(self, task: Task) -> None:
         """Create the task's parameters. Resuming replays this for every task so far, so it reads no data."""
@@ -91,6 +117,13 @@ class Method(nn.Module):
 
     def begin_task(self, task: Task, work: TaskWork) -> None:
         """Prepare for training. Resuming within the task does not repeat this, so results go into the state."""
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        """The task's stages in order, from the task and the settings alone. An empty list skips training."""
+        return [Stage()]
+
+    def begin_stage(self, task: Task, work: TaskWork) -> None:
+        """Prepare for `current_stage`. Resuming within the stage does not repeat this."""
 
     def forward(self, batch: Batch) -> Output:
         """Features for training and prediction alike. It must not read `batch.labels` in evaluation mode."""
@@ -101,7 +134,7 @@ class Method(nn.Module):
         return batch.remembered("query", lambda: self.backbone.class_token(tokens))
 
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Tensor:
-        """Per image, among the current task's classes only."""
+        """The loss of each image, among the current task's classes only."""
         logits = self.heads.newest(features) / self.settings.temperature
         return F.cross_entropy(logits, labels - self.heads.classes[-1].start, reduction="none")
 
@@ -116,6 +149,10 @@ class Method(nn.Module):
     def end_task(self, task: Task, work: TaskWork) -> None:
         """Consolidate. This is the last time that the task's training images can be read."""
 
+    def features_before(self, batch: Batch) -> Tensor:
+        """Cached features of training images from before this task, which spare a drift estimate its own pass."""
+        raise NotImplementedError
+
     def scores(self, features: Tensor) -> Tensor:
         """Logits (n, all classes seen)."""
         return self.heads(features) / self.settings.temperature
@@ -129,20 +166,26 @@ class Method(nn.Module):
         return {}
 
     def weights(self) -> dict[str, Tensor]:
-        """What has trained: everything but the frozen part of the backbone."""
-        trained = {f"backbone.{name}" for name, value in self.backbone.named_parameters() if value.requires_grad}
-        return {
-            name: value
-            for name, value in super().state_dict().items()
-            if name in trained or not name.startswith("backbone.")
-        }
+        """All parameters and buffers but those of the backbone that are frozen and still pretrained."""
+        pretrained = {f"backbone.{name}" for name in self.backbone.pretrained_names()}
+        return {name: value for name, value in super().state_dict().items() if name not in pretrained}
 
-    def state_dict(self) -> dict[str, Tensor]:  # type: ignore[override]
-        return self.weights() | {_KEPT + name: value for name, value in self.kept.items()}
+    def state_dict(self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:  # type: ignore[override]
+        """`weights` and `kept`. Within another module's state, it is a plain module's."""
+        if destination is not None:
+            return super().state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)
+        live = super().state_dict(keep_vars=True) if keep_vars else {}
+        state = {name: live.get(name, value) for name, value in self.weights().items()}
+        state |= {_KEPT + name: value for name, value in self.kept.items()}
+        return {prefix + name: value for name, value in state.items()}
 
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:  # type: ignore[override]
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """The backbone's frozen tensors may be absent, and then stay as they are."""
         weights = {name: value for name, value in state.items() if not name.startswith(_KEPT)}
-        if differing := weights.keys() ^ self.weights().keys():
+        own = super().state_dict(keep_vars=True)
+        required = {name for name, value in own.items() if value.requires_grad or not name.startswith("backbone.")}
+        if strict and (differing := (required - weights.keys()) | (weights.keys() - own.keys())):
             raise ValueError(f"The saved weights and the method differ in {', '.join(sorted(differing))}.")
-        super().load_state_dict(weights, strict=False)
+        result = super().load_state_dict(weights, strict=False, assign=assign)
         self.kept = {name.removeprefix(_KEPT): value for name, value in state.items() if name.startswith(_KEPT)}
+        return result._replace(missing_keys=sorted(required - weights.keys()))

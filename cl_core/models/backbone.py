@@ -1,7 +1,7 @@
-"""A frozen timm vision transformer that takes prompts."""
+"""A pretrained timm vision transformer that takes prompts and adapters."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from cl_core.data.transforms import Channels
 from cl_core.errors import InputError
+from cl_core.models.adapters import BlockAdapters, attached
+from cl_core.models.pretrained import Pretrained
 
 ALL_TOKENS, CLASS_TOKEN = slice(None), slice(1)
 
@@ -23,10 +25,15 @@ class Prefix(NamedTuple):
 
 PromptSource = Callable[[int, Tensor], Tensor | Prefix | None]
 """Maps (block, the class tokens entering it) to that block's prompt (n or 1, length, width), prefix, or None."""
+Adapters = Sequence[BlockAdapters | None]
+"""By block. Blocks past its end have none."""
 
 
 class Backbone(nn.Module):
-    """Mixed precision lives here alone: tokens enter and leave each call in the weights' own precision."""
+    """Runs a ViT block by block. It starts frozen, and a method may unfreeze, wrap or hook any of its layers.
+
+    Mixed precision lives here alone: tokens enter and leave each call in the weights' own precision.
+    """
 
     rope: Tensor | None
 
@@ -47,17 +54,34 @@ class Backbone(nn.Module):
         self._standard_blocks = all(
             type(block) is Block and type(block.attn) is Attention and block.attn.gate is None for block in vit.blocks
         )
+        self._own_modules = list(vit.modules())
+        self._own_layers = [list(block.modules()) for block in vit.blocks]
+        self._own_types = [list(map(type, layers)) for layers in self._own_layers]
+        for module in self._own_modules:
+            if hasattr(module, "qkv_bias_separate"):  # or EVA's attention reads `qkv.weight`, past any adapter
+                module.qkv_bias_separate = True
         with torch.no_grad():
             tokens, rope = self._embed(torch.zeros(1, 3, image_size, image_size))
         self._own_tokens = tokens.shape[1]
         self.register_buffer("rope", rope, persistent=False)
+        self._pretrained = Pretrained(self)
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(False)
+        """The pretrained layers stay in evaluation mode. Those that a method has added follow `mode`."""
+        super().train(mode)
+        for module in (self, *self._own_modules):
+            module.training = False
+        return self
 
-    def forward(self, images: Tensor, prompt_for: PromptSource | None = None) -> Tensor:
+    def pretrained_names(self) -> set[str]:
+        """The tensors of its state that are frozen and still have their pretrained values."""
+        return self._pretrained.unchanged(self)
+
+    def forward(
+        self, images: Tensor, prompt_for: PromptSource | None = None, *, adapters: Adapters | None = None
+    ) -> Tensor:
         """Features (n, width): the class token after the final norm."""
-        return self.final_norm(self.class_token(self.embed(images), prompt_for))
+        return self.final_norm(self.class_token(self.embed(images), prompt_for, adapters=adapters))
 
     def embed(self, images: Tensor) -> Tensor:
         """The tokens (n, count, width) that enter the first block, class token first."""
@@ -82,28 +106,52 @@ class Backbone(nn.Module):
         if not self._standard_blocks:
             raise InputError("train.compile needs timm's standard ViT block, which this backbone lacks. Remove it.")
         # Graphs for dynamic shapes overlap, so a micro-batch could be recomputed by another one than its first.
-        self._attend = torch.compile(_attend_to_prompt, dynamic=False, recompile_limit=64)  # type: ignore[call-overload]
+        compiled = torch.compile(_attend_to_prompt, dynamic=False, recompile_limit=64)  # type: ignore[call-overload]
 
-    def class_token(self, tokens: Tensor, prompt_for: PromptSource | None = None) -> Tensor:
+        def attend(*arguments: Any) -> Tensor:
+            with torch._C.DisableTorchFunction():  # the loop's interception of dropout would break the graph
+                return compiled(*arguments)
+
+        self._attend = attend
+
+    def class_token(
+        self, tokens: Tensor, prompt_for: PromptSource | None = None, *, adapters: Adapters | None = None
+    ) -> Tensor:
         """From embedded tokens, the class token (n, width) that leaves the last block."""
         for index in range(self.depth):
             prompt = prompt_for(index, tokens[:, 0]) if prompt_for else None
-            tokens = self.run_block(index, tokens, prompt, keep=CLASS_TOKEN if index == self.depth - 1 else ALL_TOKENS)
+            keep = CLASS_TOKEN if index == self.depth - 1 else ALL_TOKENS
+            own = adapters[index] if adapters and index < len(adapters) else None
+            tokens = self.run_block(index, tokens, prompt, keep=keep, adapters=own)
         return tokens[:, 0]
 
     def run_block(
-        self, index: int, tokens: Tensor, prompt: Tensor | Prefix | None = None, *, keep: slice = ALL_TOKENS
+        self,
+        index: int,
+        tokens: Tensor,
+        prompt: Tensor | Prefix | None = None,
+        *,
+        keep: slice = ALL_TOKENS,
+        adapters: BlockAdapters | None = None,
     ) -> Tensor:
         """Run one block and return the tokens to `keep`. The prompt is attended to and then dropped.
 
         A prompt that is to stay in the sequence is appended to `tokens`. Having no position, it acts there exactly
         as it would in front.
         """
-        with self._autocast(tokens):
-            if self._standard_blocks:
-                return self._attend(self.vit.blocks[index], tokens, prompt, keep)
-            assert not isinstance(prompt, Prefix), "see require_prefixes"
-            return self._run_joined(index, tokens, prompt)[:, : tokens.shape[1]][:, keep]
+        block, fast = self.vit.blocks[index], self._takes_fast_path(index, adapters)
+        with self._autocast(tokens), attached(block, adapters) if adapters else nullcontext():
+            if fast:
+                return (_attend_to_prompt if adapters else self._attend)(block, tokens, prompt, keep)
+            if not isinstance(prompt, Prefix):
+                return self._run_joined(index, tokens, prompt)[:, : tokens.shape[1]][:, keep]
+            own = self._own_layers[index][0]
+            if not (block is own and block.attn in self._own_layers[index] and all(map(_is_bare, (own, own.attn)))):
+                raise InputError(
+                    f"Block {index + 1} gets a prefix, which cannot pass through a wrapper or hook on the whole block "
+                    "or its attention. Adapt the layers within them, or pass `adapters`."
+                )
+            return _attend_to_prompt(block, tokens, prompt, ALL_TOKENS)[:, keep]
 
     def require_prefixes(self, blocks: int, setting: str) -> None:
         """Refuse a backbone whose first so many blocks cannot take a `Prefix`."""
@@ -117,6 +165,13 @@ class Backbone(nn.Module):
 
     def final_norm(self, tokens: Tensor) -> Tensor:
         return self.vit.fc_norm(self.vit.norm(tokens))
+
+    def _takes_fast_path(self, index: int, adapters: BlockAdapters | None) -> bool:
+        """Only timm's own layers, with no hook, are sure to allow `_attend_to_prompt`'s short cuts."""
+        layers = list(self.vit.blocks[index].modules())
+        plain = list(map(type, layers)) == self._own_types[index] and all(map(_is_bare, layers))
+        mixes_tokens = adapters is not None and (adapters.attention or "attn" in adapters.layers)
+        return self._standard_blocks and plain and not mixes_tokens
 
     def _autocast(self, like: Tensor) -> torch.autocast:
         return torch.autocast(like.device.type, torch.bfloat16, enabled=self.bf16)
@@ -143,22 +198,31 @@ class Backbone(nn.Module):
         return self.vit.blocks[index](tokens, rope=rope)
 
 
+def _is_bare(layer: nn.Module) -> bool:
+    hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
+    return not hooks and "forward" not in vars(layer)
+
+
 def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | Prefix | None, keep: slice) -> Tensor:
     """timm's block without the work that would be dropped: prompts get keys and values only."""
     attention = block.attn
     inner = attention.num_heads * attention.head_dim
-    weight, bias = attention.qkv.weight, attention.qkv.bias
+    qkv = attention.qkv
 
     def project(normed: Tensor, rows: slice) -> tuple[Tensor, ...]:
-        projected = F.linear(normed, weight[rows], None if bias is None else bias[rows])
+        if type(qkv) is nn.Linear and _is_bare(qkv):
+            projected = F.linear(normed, qkv.weight[rows], None if qkv.bias is None else qkv.bias[rows])
+        else:
+            projected = qkv(normed)[..., rows]
         return projected.unflatten(-1, (-1, attention.num_heads, attention.head_dim)).permute(2, 0, 3, 1, 4).unbind()
 
     def extend(own: Tensor, rows: Tensor) -> Tensor:
         return torch.cat([own, rows.to(own.dtype).expand(len(own), -1, -1, -1)], dim=2)
 
     normed = block.norm1(tokens)
-    if keep == ALL_TOKENS:
+    if keep == ALL_TOKENS or not _is_bare(qkv):  # an adapter sees each token once
         query, key, value = project(normed, slice(None))
+        query = query[:, :, keep]
     else:
         (query,), (key, value) = project(normed[:, keep], slice(inner)), project(normed, slice(inner, None))
     if isinstance(prompt, Tensor):
@@ -168,5 +232,5 @@ def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | Prefix | None
         by_head = (rows.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2) for rows in prompt)
         key, value = map(extend, (key, value), by_head)
     mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-    tokens = tokens[:, keep] + block.ls1(attention.proj(attention.norm(mixed)))
-    return tokens + block.ls2(block.mlp(block.norm2(tokens)))
+    tokens = tokens[:, keep] + block.drop_path1(block.ls1(attention.proj(attention.norm(mixed))))
+    return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))

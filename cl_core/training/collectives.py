@@ -28,8 +28,8 @@ class Collectives:
         """Sum tensors of one dtype over the workers, in a single all-reduce."""
         if self.size == 1:
             return tensors
-        flat = torch.cat([tensor.reshape(-1) for tensor in tensors])
-        flat = flat.cuda() if dist.get_backend() == "nccl" else flat
+        on_gpu = dist.get_backend() == "nccl"
+        flat = torch.cat([(tensor.cuda() if on_gpu else tensor).reshape(-1) for tensor in tensors])
         dist.all_reduce(flat)
         parts = flat.split([tensor.numel() for tensor in tensors])
         return [part.view(like.shape).to(like.device) for part, like in zip(parts, tensors, strict=True)]

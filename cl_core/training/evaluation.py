@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Scenario, Task
-from cl_core.models.continual import ContinualModel
+from cl_core.training.model import ContinualModel
 from cl_core.training.sharding import ShardedImages
 from cl_core.training.state import Progress
 
@@ -31,7 +31,7 @@ class Evaluation:
                 progress.task_probabilities = [float(torch.as_tensor(by_class)[s.start : s.stop].sum()) for s in spans]
 
     def within(self, current: Task, progress: Progress) -> None:
-        """A fitted classifier knows the current classes only at the task's end, so this uses the method's own."""
+        """Test during a task, with the method's own heads: a classifier learns the new classes only at its end."""
         method = self.model.method.eval()
         sums = self._sums(current, "test", self._side_images, lambda batch: method.scores(method(batch).features))
         method.train()
@@ -43,7 +43,7 @@ class Evaluation:
 
     @cached_property
     def _side_images(self) -> ShardedImages:
-        """The usual reader is in the middle of an epoch."""
+        """A second loader, for evaluation during an epoch."""
         return ShardedImages(self.model.reader(self.scenario), self.images.collectives)
 
     def _sums(

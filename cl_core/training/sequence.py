@@ -1,25 +1,26 @@
-"""The one loop: for each task, begin, train, consolidate, evaluate and checkpoint."""
+"""The one loop: for each task, begin, train each stage, consolidate, evaluate and checkpoint."""
 
 import copy
 import math
 import time
+import warnings
 from enum import Enum, auto
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from cl_core.data.scenario import Scenario, Task
+from cl_core.data.text import some
 from cl_core.errors import Diverged
-from cl_core.experiment import Experiment
-from cl_core.models.continual import ContinualModel
 from cl_core.training.collectives import Collectives
 from cl_core.training.evaluation import Evaluation
-from cl_core.training.gradients import BatchGradient, images_that_fit
-from cl_core.training.optimizer import TaskOptimizer
+from cl_core.training.experiment import Experiment
+from cl_core.training.model import ContinualModel
+from cl_core.training.schedule import Schedule, Span
 from cl_core.training.sharding import ShardedImages
 from cl_core.training.state import Progress, Snapshot, under
-from cl_core.training.work import ShardedWork
+from cl_core.training.step import TaskOptimizer, TrainingStep, images_that_fit
+from cl_core.training.work import Work
 
 CPU = torch.device("cpu")
 ALONE = Collectives()
@@ -33,7 +34,7 @@ class Next(Enum):
 
 
 class Listener:
-    """Hears what the loop does, on the first worker only. This one keeps nothing and never stops it."""
+    """The loop's callbacks, on the first worker only. This one stores nothing and never stops the loop."""
 
     def advanced(self, progress: Progress) -> Next:
         """Called after every step and every task."""
@@ -44,6 +45,10 @@ class Listener:
 
     def task_finished(self, progress: Progress, model: ContinualModel) -> None:
         """Called after a task's checkpoint, and again when a run resumes from it."""
+
+    def warn(self, problem: str) -> None:
+        """Called with what the user should know about the method's training."""
+        warnings.warn(problem, stacklevel=2)
 
 
 class Learner:
@@ -73,7 +78,7 @@ class Learner:
         fitting = train.micro_batch_size
         sharing = runs_at_once * (1 if device.type == "cuda" else collectives.size)
         fitting = images_that_fit(backbone, device, sharing) if fitting == "auto" else fitting
-        self._gradient = BatchGradient(self.model.method, collectives, fitting, train.drop_patches)
+        self._step = TrainingStep(self.model.method, collectives, fitting, train.drop_patches)
         self._evaluation_batch = min(fitting, max(train.batch_size, 64))
         self._evaluation = Evaluation(self.model, scenario, self._images, self._evaluation_batch)
 
@@ -82,12 +87,19 @@ class Learner:
         return Snapshot(copy.deepcopy(self.progress), self.model.state_dict() | under("optimizer", optimizer))
 
     def restore(self, snapshot: Snapshot) -> None:
-        self.progress = copy.deepcopy(snapshot.progress)
-        within_task = self.progress.step > 0
-        self.model.restore(snapshot, self.scenario.tasks[: self.progress.task + within_task])
-        if within_task:
-            self._optimizer = TaskOptimizer(self.model.method, self.experiment.train)
+        self.progress = progress = copy.deepcopy(snapshot.progress)
+        started = self.scenario.tasks[: progress.task + (progress.step > 0)]
+        self.model.restore(snapshot, started)
+        if len(progress.steps) < len(progress.seconds):
+            progress.upgrade([self.schedule(task).steps if progress.losses else 0 for task in started])
+        if progress.step:
+            self._start_stage(self.schedule(started[-1]).span_at(progress.step - 1))
+            assert self._optimizer
             self._optimizer.load_state_dict(snapshot.part("optimizer"))
+
+    def schedule(self, task: Task) -> Schedule:
+        with self.model.seeded("stages", task.index):
+            return Schedule(self.experiment.train, self.model.method.stages(task), len(task.rows["train"]))
 
     def run(self, listener: Listener | None = None, through_task: int | None = None) -> bool:
         """Learn the remaining tasks, or those up to `through_task`. Returns False if the listener stopped it."""
@@ -106,68 +118,81 @@ class Learner:
         return True
 
     def _learn(self, task: Task, listener: Listener) -> bool:
-        method, progress = self.model.method, self.progress
+        model, progress = self.model, self.progress
         self._clock = time.monotonic()
         if progress.step == 0:
             progress.seconds.append(0.0)
-            self.model.add_task(task)
-            with torch.no_grad():
-                method.eval().begin_task(task, self._work(task))
-            trains = any(parameter.requires_grad for parameter in method.parameters())
-            self._optimizer = TaskOptimizer(method, self.experiment.train) if trains else None
-        if self._optimizer and not self._train(task, self._optimizer, listener):
+            model.add_task(task)
+            with torch.no_grad(), model.seeded("begin", task.index):
+                model.method.eval().begin_task(task, self._work(task))
+            trains = any(parameter.requires_grad for parameter in model.method.parameters())
+            progress.steps.append(self.schedule(task).steps if trains else 0)
+        if not self._train(task, listener):
             return False
-        self._consolidate(task)
-        self._require_finite_weights()
-        self._evaluation.after(task, progress)
+        with torch.no_grad(), model.seeded("end", task.index):
+            model.method.eval().end_task(task, work := self._work(task))
+            work.fit_classifier()
+            self._require_finite_weights()
+            self._evaluation.after(task, progress)
         progress.task, progress.step, self._optimizer = task.index + 1, 0, None
         self._checkpoint(listener)
         if self.collectives.rank == 0:
-            listener.task_finished(progress, self.model)
+            listener.task_finished(progress, model)
         return True
 
-    def _work(self, task: Task) -> ShardedWork:
-        return ShardedWork(
-            self.scenario.class_texts[task.classes.start : task.classes.stop],
-            partial(self._images.sum_over, task.rows["train"], batch_size=self._evaluation_batch),
-            self.collectives.compute_once,
-            self.model.classifier_measure(task),
-        )
-
-    @torch.no_grad()
-    def _consolidate(self, task: Task) -> None:
-        method, work = self.model.method.eval(), self._work(task)
-        method.end_task(task, work)
-        self.model.fit_classifier(task, work, work.classifier_sums)
-
-    def _train(self, task: Task, optimizer: TaskOptimizer, listener: Listener) -> bool:
-        settings, progress = self.experiment.train, self.progress
-        first_epoch, skip = divmod(progress.step, settings.steps_per_epoch(len(task.rows["train"])))
-        self.model.method.train()
-        for epoch in range(first_epoch, settings.epochs):
-            for shard in self._images.epoch(task, self.experiment.seed, epoch, settings.batch_size, skip):
-                losses = self._gradient.compute(shard, optimizer.parameters)
-                optimizer.step(epoch)
-                self._record(losses)
-                if settings.evaluate_steps and (progress.step - 1) % settings.evaluate_steps == 0:
-                    self._evaluation.within(task, progress)
+    def _train(self, task: Task, listener: Listener) -> bool:
+        settings, progress, schedule = self.experiment.train, self.progress, self.schedule(task)
+        while progress.step < progress.steps[-1]:
+            span = schedule.span_at(progress.step)
+            if progress.step == span.steps.start:
+                self._start_stage(span, task)
+            assert self._optimizer
+            self.model.method.train()
+            epoch, done = divmod(progress.step, schedule.steps_per_epoch)
+            for shard in self._images.epoch(task, self.experiment.seed, epoch, settings.batch_size, done):
+                with self.model.seeded("step", task.index, progress.step):
+                    self._record(self._step(shard, self._optimizer, schedule.learning_rate(progress.step)))
+                    if settings.evaluate_steps and (progress.step - 1) % settings.evaluate_steps == 0:
+                        self._evaluation.within(task, progress)
+                self._watch_gradients(span, listener)
                 verdict = self._ask(listener)
                 if verdict is not Next.CONTINUE:
                     self._require_finite_weights()
                     self._checkpoint(listener)
                 if verdict is Next.STOP:
                     return False
-            skip = 0
         return True
 
+    def _start_stage(self, span: Span, task: Task | None = None) -> None:
+        """Without a `task`, the stage is being resumed, and has had its `begin_stage`."""
+        method = self.model.method
+        method.current_stage = span.stage
+        if task:
+            with torch.no_grad(), self.model.seeded("stage", task.index, span.steps.start):
+                method.eval().begin_stage(task, self._work(task))
+        self._optimizer = TaskOptimizer(method, self.experiment.train, span.stage.lr_scale)
+        if task:
+            self.progress.without_gradient = list(self._optimizer.names)
+
+    def _work(self, task: Task) -> Work:
+        return Work(self.model, self.scenario, task, self._images, self._evaluation_batch)
+
     def _record(self, losses: dict[str, Tensor]) -> None:
-        """The one place where a step waits for the device, after all its work has been queued."""
+        """Log a step's losses. This is where it waits for the device, after all its work has been queued."""
         values = torch.stack(list(losses.values())).tolist()
         if not math.isfinite(sum(values)):
             raise Diverged(f"the loss is {sum(values)}")
-        self.progress.step += 1
-        for name, value in zip(losses, values, strict=True):
-            self.progress.losses.setdefault(name, []).append(value)
+        self.progress.record_step(dict(zip(losses, values, strict=True)))
+
+    def _watch_gradients(self, span: Span, listener: Listener) -> None:
+        progress, method = self.progress, self.model.method
+        unused = [name for name in progress.without_gradient if method.get_parameter(name).grad is None]
+        progress.without_gradient = unused if progress.step in span.steps else []
+        if unused and progress.step not in span.steps and self.collectives.rank == 0:
+            listener.warn(
+                f"{some(unused)} got no gradient in task {progress.task + 1}, stage {span.stage.name!r}, and did not "
+                "train. Use it in `forward`, or freeze it."
+            )
 
     def _ask(self, listener: Listener) -> Next:
         return self.collectives.compute_once(lambda: listener.advanced(self.progress))

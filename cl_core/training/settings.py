@@ -1,26 +1,35 @@
 """How each task is trained."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from cl_core.settings import NEVER, Settings
 
 
 class TrainSettings(Settings):
     epochs: PositiveInt = 4
-    """Passes over each task."""
+    """Epochs for each task, or for each stage of a task."""
     batch_size: PositiveInt = 32
     """Images per step, over all workers together."""
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    """Each task, and each stage of a task, gets a new one."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """SGD's momentum."""
     lr: PositiveFloat = 0.01
-    """Adam's learning rate. Each task gets a new Adam."""
-    lr_schedule: Literal["constant", "cosine"] = "constant"
-    """`cosine` is CODA-Prompt's quarter wave: the rate in epoch e of E, from 0, is times cos(0.495·π·e / (E − 1))."""
+    """The learning rate."""
+    lr_schedule: Literal["constant", "cosine", "cosine-annealing"] = "constant"
+    """In epoch e of E, from 0, `cosine-annealing` multiplies the learning rate by (1 + cos(π·e / E)) / 2, counting
+    from the end of the warm-up. `cosine` is CODA-Prompt's quarter wave, cos(0.495·π·e / (E − 1))."""
+    lr_interval: Literal["epoch", "step"] = "epoch"
+    """Whether `cosine-annealing` advances after each `epoch` or each `step`."""
     lr_drops: list[Annotated[float, Field(gt=0, lt=1)]] = Field(default=[])
-    """The rate falls to a tenth after each of these shares of the epochs."""
+    """The learning rate falls to a tenth after each of these shares of the epochs."""
+    warmup_epochs: NonNegativeFloat = 0.0
+    """The learning rate rises linearly, step by step, over so many epochs. It may be a fraction."""
     weight_decay: NonNegativeFloat = 0.0
-    """Coupled: it is added to the gradient."""
+    """It is added to the gradient, except that `adamw` decouples it."""
     clip_norm: PositiveFloat | None = None
     """Clip the norm of the whole gradient to this."""
     drop_patches: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -38,9 +47,27 @@ class TrainSettings(Settings):
     evaluate_steps: Annotated[PositiveInt | None, NEVER] = None
     """Also test within tasks, every so many steps, with the method's own classifier. It shows the stability gap."""
 
+    @model_validator(mode="after")
+    def _warmup_fits(self) -> Self:
+        if self.warmup_epochs > self.epochs:
+            raise ValueError(f"train.warmup_epochs is {self.warmup_epochs:g}, but train.epochs is only {self.epochs}")
+        return self
+
+    def ignored(self) -> dict[str, str]:
+        cases = [
+            (self.optimizer != "sgd", "momentum", "train.optimizer is not sgd"),
+            (self.lr_schedule != "cosine-annealing", "lr_interval", "train.lr_schedule is not cosine-annealing"),
+        ]
+        return {key: reason for applies, key, reason in cases if applies}
+
     def steps_per_epoch(self, images: int) -> int:
         return math.ceil(images / self.batch_size)
 
-    def rate(self, epoch: int) -> float:
-        wave = math.cos(0.495 * math.pi * epoch / max(1, self.epochs - 1)) if self.lr_schedule == "cosine" else 1
-        return self.lr * wave * 0.1 ** sum(epoch / self.epochs >= share for share in self.lr_drops)
+    def rate(self, epoch: float, epochs: int | None = None) -> float:
+        """The learning rate after warm-up, in that epoch of a stage of so many `epochs`."""
+        epochs, wave = epochs or self.epochs, 1.0
+        if self.lr_schedule == "cosine":
+            wave = math.cos(0.495 * math.pi * math.floor(epoch) / max(1, epochs - 1))
+        if self.lr_schedule == "cosine-annealing" and epoch > self.warmup_epochs:
+            wave = (1 + math.cos(math.pi * (epoch - self.warmup_epochs) / (epochs - self.warmup_epochs))) / 2
+        return self.lr * wave * 0.1 ** sum(math.floor(epoch) / epochs >= share for share in self.lr_drops)

@@ -1,6 +1,7 @@
-"""Where a sequence stands, and all that is needed to go on from there."""
+"""The position of a run in its sequence of tasks, and all that is needed to resume from there."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
@@ -13,8 +14,8 @@ class Progress:
     """Tasks finished."""
     step: int = 0
     """Steps taken in the next one."""
-    losses: dict[str, list[float]] = field(default_factory=dict)
-    """Each part of the loss at every step since the start."""
+    losses: dict[str, list[Any]] = field(default_factory=dict)
+    """Each part of the loss at every step since the start, up to its last. It is None at a step that lacked it."""
     correct: dict[str, list[list[int]]] = field(default_factory=dict)
     sizes: dict[str, list[int]] = field(default_factory=dict)
     """By split, as `Scores` takes them."""
@@ -26,10 +27,26 @@ class Progress:
     """With `train.evaluate_steps`: (steps taken, test accuracy on earlier tasks, on all tasks so far)."""
     seconds: list[float] = field(default_factory=list)
     """Time spent on each task."""
+    steps: list[int] = field(default_factory=list)
+    """The steps of each task, the current one included."""
+    without_gradient: list[str] = field(default_factory=list)
+    """The trainable parameters that no step of the current stage has reached."""
 
     @property
     def steps_taken(self) -> int:
         return max(map(len, self.losses.values()), default=0)
+
+    def record_step(self, losses: dict[str, float]) -> None:
+        taken = self.steps_taken
+        for name, value in losses.items():
+            values = self.losses.setdefault(name, [])
+            values += [*[None] * (taken - len(values)), value]
+        self.step += 1
+
+    def upgrade(self, steps: list[int]) -> None:
+        """Complete what the first release stored: it had no `steps`, and no offset for a loss part that began late."""
+        taken, self.steps = self.steps_taken, steps
+        self.losses = {name: [None] * (taken - len(values)) + values for name, values in self.losses.items()}
 
     def scores(self, tasks: int | None = None) -> dict[str, Scores]:
         """By split, as they stood after the first `tasks` tasks."""
@@ -40,7 +57,7 @@ class Progress:
 class Snapshot:
     progress: Progress
     tensors: dict[str, Tensor]
-    """Named `method.*`, `classifier.*` and, within a task, `optimizer.*` and `before.*`. Never the frozen backbone."""
+    """Named `method.*`, `classifier.*`, `trainable.mask` and, within a task, `optimizer.*` and `before.*`."""
 
     def part(self, owner: str) -> dict[str, Tensor]:
         return part_of(self.tensors, owner)

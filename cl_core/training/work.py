@@ -1,12 +1,20 @@
 """The `TaskWork` that the loop hands to a method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from cl_core.data.batches import Batch
+from cl_core.data.scenario import Scenario, Task
+from cl_core.methods.contract import Measure
+from cl_core.seeding import seeded
+from cl_core.training.draws import draws_for, next_seed
+from cl_core.training.model import ContinualModel
+from cl_core.training.sharding import ShardedImages
 from cl_core.training.state import part_of
 
 Sums = dict[str, Tensor]
@@ -30,3 +38,62 @@ class ShardedWork:
         totals = self.sum_over_task(for_both)
         self.classifier_sums = part_of(totals, "classifier")
         return part_of(totals, "method")
+
+
+class Work(ShardedWork):
+    """One task's passes over all workers.
+
+    Each pass and solver gets a random stream of its own, so the hook's stream stays the same on every worker.
+    """
+
+    def __init__(
+        self, model: ContinualModel, scenario: Scenario, task: Task, images: ShardedImages, batch_size: int
+    ) -> None:
+        texts = scenario.class_texts[task.classes.start : task.classes.stop]
+        super().__init__(texts, self._sum_over_task, self._compute_once, self._measure_for_classifier)
+        self._model, self._task, self._images, self._batch_size = model, task, images, batch_size
+        self._classifier_measure = model.classifier_measure(task)
+        self._last_measured: tuple[Batch, Tensor, list[int]] | None = None
+
+    def collect(self, measure: Measure, rows: Sequence[int] | None = None) -> Sums:
+        chosen = self._task.rows["train"] if rows is None else np.asarray(rows)
+        return self._images.collect(chosen, _with_seeded_draws(measure), self._batch_size)
+
+    def fit_classifier(self) -> None:
+        """Fit it to the sums of the last `sum_with_features`, after another one if the features have changed since."""
+        if self._model.classifier and not self._features_still_hold():
+            self.sum_with_features(lambda batch: (self._model.method(batch).features, {}))
+        self._model.fit_classifier(self._task, self, self.classifier_sums)
+
+    def _sum_over_task(self, measure: Measure, *, augmented: bool = False) -> Sums:
+        seed = next_seed() if augmented else None
+        return self._images.sum_over(self._task.rows["train"], _with_seeded_draws(measure), self._batch_size, seed=seed)
+
+    def _compute_once(self, compute: Callable[[], Any]) -> Any:
+        with seeded(next_seed(), device=self._model.device):
+            return self._images.collectives.compute_once(compute)
+
+    def _measure_for_classifier(self, batch: Batch, features: Tensor) -> Sums:
+        self._last_measured = batch, features.clone(), self._parameter_versions()
+        return self._classifier_measure(batch, features)
+
+    def _features_still_hold(self) -> bool:
+        """No parameter has been written since the pass, and `forward` gives its last batch the same features."""
+        if self._last_measured is None:
+            return False
+        batch, features, versions = self._last_measured
+        same = versions == self._parameter_versions() and torch.equal(self._model.method(batch).features, features)
+        return not self._images.collectives.sum([torch.tensor(float(not same))])[0]
+
+    def _parameter_versions(self) -> list[int]:
+        return [parameter._version for parameter in self._model.method.parameters()]
+
+
+def _with_seeded_draws(measure: Measure) -> Measure:
+    seed = next_seed()
+
+    def seeded_measure(batch: Batch) -> Sums:
+        with draws_for(batch, seed):
+            return measure(batch)
+
+    return seeded_measure

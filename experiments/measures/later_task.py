@@ -6,7 +6,7 @@ from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
 from cl_core.methods.cpg.method import CPG
-from cl_core.models.continual import ContinualModel
+from cl_core.training.model import ContinualModel
 from orchestration.config.schema import Config
 
 CLASSES = 10

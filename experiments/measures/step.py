@@ -6,10 +6,9 @@ from statistics import quantiles
 import torch
 
 from cl_core.errors import InputError
-from cl_core.training.gradients import BatchGradient
-from cl_core.training.optimizer import TaskOptimizer
 from cl_core.training.sequence import ALONE
 from cl_core.training.sharding import Shard
+from cl_core.training.step import TaskOptimizer, TrainingStep
 from measures.clock import clock_for
 from measures.later_task import cpg_and_batch
 from measures.plain_cpg import plain_loss, plain_update
@@ -45,12 +44,11 @@ def prepare(config: Config, device: torch.device, count: int) -> tuple[dict[str,
     if config.train.drop_patches:
         raise InputError("train.drop_patches changes the step's values, so the references would do other work.")
     optimizer = TaskOptimizer(method, config.train)
-    gradient = BatchGradient(method, ALONE, count)
+    step = TrainingStep(method, ALONE, count)
     adam = torch.optim.Adam(optimizer.parameters, config.train.lr, weight_decay=config.train.weight_decay)
 
     def ours() -> None:
-        losses = gradient.compute(Shard(batch, count), optimizer.parameters)
-        optimizer.step(0)
+        losses = step(Shard(batch, count), optimizer, config.train.lr)
         torch.stack(list(losses.values())).tolist()
 
     def plain() -> None:
@@ -67,7 +65,7 @@ def prepare(config: Config, device: torch.device, count: int) -> tuple[dict[str,
     expected = torch.cat(
         [part.flatten() for part in torch.autograd.grad(plain_loss(method, batch), optimizer.parameters)]
     )
-    gradient.compute(Shard(batch, count), optimizer.parameters)
+    step.compute(Shard(batch, count), optimizer.parameters)
     found = torch.cat([parameter.grad.flatten() for parameter in optimizer.parameters if parameter.grad is not None])
     difference = float((found - expected).norm() / expected.norm())
     return {"frozen pass": frozen, "plain implementation": plain, "Perennial": ours}, difference

@@ -12,10 +12,9 @@ import torch
 import torch.distributed as dist
 
 from cl_core.training.collectives import Collectives
-from cl_core.training.gradients import BatchGradient
-from cl_core.training.optimizer import TaskOptimizer
 from cl_core.training.sequence import ALONE, CPU, Next
 from cl_core.training.sharding import Shard
+from cl_core.training.step import TaskOptimizer, TrainingStep
 from measures.later_task import cpg_and_batch
 from orchestration.config.resolve import load_config
 from orchestration.config.schema import Config
@@ -39,8 +38,7 @@ def _work(rank: int, config: Config, rendezvous: str) -> None:
 
     def step(shard: Shard, collectives: Collectives = ALONE, *, first_only: bool = False) -> None:
         if not (first_only and rank):
-            BatchGradient(method, collectives, len(batch)).compute(shard, optimizer.parameters)
-            optimizer.step(0)
+            TrainingStep(method, collectives, len(batch))(shard, optimizer, config.train.lr)
             collectives.compute_once(lambda: Next.CONTINUE)
 
     steps = {

@@ -4,9 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from cl_core.data.scenario import Task
-from cl_core.experiment import Experiment
 from cl_core.settings import NEVER
+from cl_core.training.experiment import Experiment
 
 
 class Config(Experiment):
@@ -28,11 +27,6 @@ class Config(Experiment):
         if self.device == "mps" and self.train.precision == "float64":
             raise ValueError("train.precision is float64, which device=mps lacks. Use float32, or device=cpu")
         return self
-
-    def task_steps(self, task: Task) -> tuple[int, int]:
-        """A task's training steps: in all, and in its last epoch. No other place in this package works them out."""
-        per_epoch = self.train.steps_per_epoch(len(task.rows["train"]))
-        return self.train.epochs * per_epoch, per_epoch
 
     def nested(self) -> dict[str, Any]:
         """The values in effect, as a recipe file holds them."""

@@ -1,5 +1,6 @@
 """Writes a run's artifacts: each task's weights and metrics, and at the end its results and its model."""
 
+from itertools import accumulate
 from statistics import fmean
 
 import safetensors.torch
@@ -15,7 +16,7 @@ from orchestration.storage.record import EXPORTED_MODEL, FORMAT, MODEL, RESULTS,
 def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
     """Write the artifacts of the task that has just ended. Returns the method's warnings about the tasks to come."""
     progress, model = learner.progress, learner.model
-    folder, report = task_folder(run, progress.task), model.method.report()
+    folder, report = task_folder(run, progress.task), model.report()
     tasks_left, keep = len(learner.scenario.tasks) - progress.task, config.keep_covariances
     folder.write("weights.safetensors", _serialise(model.weights()))
     for name, tensors in report.statistics.items() if keep == "all" or tasks_left < keep else ():
@@ -32,20 +33,20 @@ def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
     return report.warnings if tasks_left else []
 
 
-def write_results(run: Folder, config: Config, learner: Learner) -> None:
+def write_results(run: Folder, learner: Learner) -> None:
     """Write the final weights, the exported model and, last, the results."""
     scenario, progress, model = learner.scenario, learner.progress, learner.model
-    scores, steps = progress.scores(), [config.task_steps(task) for task in scenario.tasks]
+    scores = progress.scores()
     results = {
         "format": FORMAT,
         **scores["test"].summary(),
         "validation": scores["validation"].summary() if "validation" in scores else None,
         "tasks": [[scenario.class_names[label] for label in task.classes] for task in scenario.tasks],
         "test_images": progress.sizes["test"],
-        "steps": [total for total, _ in steps],
+        "steps": progress.steps,
         "seconds": progress.seconds,
-        "new_task_loss": _new_task_loss(progress.losses.get("cross_entropy", []), steps),
-        "trained_parameters": sum(value.numel() for value in model.method.weights().values()),
+        "new_task_loss": _new_task_loss(learner),
+        "trained_parameters": model.trained_parameters if any(progress.steps) else 0,
         "state_bytes": sum(value.nbytes for value in model.state_dict().values()),
         "workers": learner.collectives.size,
         "device": model.device.type,
@@ -55,13 +56,13 @@ def write_results(run: Folder, config: Config, learner: Learner) -> None:
     run.write_json(RESULTS, results)
 
 
-def _new_task_loss(losses: list[float], steps: list[tuple[int, int]]) -> float | None:
+def _new_task_loss(learner: Learner) -> float | None:
     """How well tasks after the first were fitted: the mean cross-entropy of their last epochs."""
-    end, means = 0, []
-    for index, (total, last_epoch) in enumerate(steps):
-        end += total
-        if index and end <= len(losses):
-            means.append(fmean(losses[end - last_epoch : end]))
+    steps, losses, means = learner.progress.steps, learner.progress.losses.get("cross_entropy", []), []
+    for task, taken, end in zip(learner.scenario.tasks, steps, accumulate(steps), strict=True):
+        last_epoch = losses[end - learner.schedule(task).steps_per_epoch : end] if task.index and taken else []
+        if last_epoch and None not in last_epoch:
+            means.append(fmean(last_epoch))
     return fmean(means) if means else None
 
 

@@ -3,19 +3,14 @@
 import time
 from dataclasses import asdict
 
-from cl_core.models.continual import ContinualModel
+from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner, Listener, Next
 from cl_core.training.state import Progress, Snapshot
 from orchestration.config.schema import Config
 from orchestration.launch.artifacts import write_results, write_task
 from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.checkpoints import Checkpoints
-from orchestration.storage.record import (
-    LIVE,
-    PROGRESS,
-    TASK_METRICS,
-    task_folder,
-)
+from orchestration.storage.record import LIVE, PROGRESS, TASK_METRICS, task_folder
 
 
 class Recorder(Listener):
@@ -29,11 +24,11 @@ class Recorder(Listener):
 
     def starting_point(self) -> Snapshot | None:
         """Load the job's newest checkpoint, or else that of its shared first task."""
-        snapshot = self.checkpoints.load(self._warn, delete_damaged=True)
+        snapshot = self.checkpoints.load(self.warn, delete_damaged=True)
         if snapshot and snapshot.progress.task < len(self._tasks):
             self._say(f"resuming at task {snapshot.progress.task + 1}, step {snapshot.progress.step}")
         if not snapshot and self.job.first_task:
-            snapshot = Checkpoints(self.job.first_task.folder).load(self._warn)
+            snapshot = Checkpoints(self.job.first_task.folder).load(self.warn)
         if snapshot:
             self._tasks_at_start = snapshot.progress.task
             self.job.folder.write_json(PROGRESS, asdict(snapshot.progress))
@@ -60,13 +55,13 @@ class Recorder(Listener):
         # What is stored about a shared task can depend on a trial's own settings, so each trial stores it.
         if not self.job.shared and not task_folder(self.job.folder, progress.task).has(TASK_METRICS):
             for warning in write_task(self.job.folder, self.config, self.learner):
-                self._warn(warning)
+                self.warn(warning)
         self._publish(progress)
 
     def finish(self) -> None:
         """Write the results, if the job has trained the run's last task."""
         if not self.job.through_task:
-            write_results(self.job.folder, self.config, self.learner)
+            write_results(self.job.folder, self.learner)
             self.checkpoints.keep_newest(1)
 
     def _task_line(self, progress: Progress) -> str:
@@ -80,8 +75,7 @@ class Recorder(Listener):
     def _publish(self, progress: Progress) -> None:
         self._live["tasks_done"] = progress.task
         if progress.step:
-            steps, _ = self.config.task_steps(self._tasks[progress.task])
-            self._live["tasks_done"] += progress.step / (steps + 1)
+            self._live["tasks_done"] += progress.step / (progress.steps[-1] + 1)
         self.job.folder.write_json(LIVE, self._live, durable=False)
         self._last_beat = time.monotonic()
 
@@ -89,6 +83,6 @@ class Recorder(Listener):
         self._live["lines"].append(line)
         self.job.folder.write_json(LIVE, self._live, durable=False)
 
-    def _warn(self, problem: str) -> None:
+    def warn(self, problem: str) -> None:
         if f"warning: {problem}" not in self._live["lines"]:
             self._say(f"warning: {problem}")

@@ -13,8 +13,8 @@ from cl_core.data.batches import Batch
 from cl_core.data.decoding import Unreadable, decode
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.models.continual import ContinualModel
 from cl_core.models.loading import backbone_change
+from cl_core.training.model import ContinualModel
 from cl_core.training.state import Progress, Snapshot
 from orchestration.config.layers import Overrides, override_layer
 from orchestration.config.resolve import overridden

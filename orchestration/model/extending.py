@@ -17,6 +17,7 @@ from orchestration.config.layers import Overrides, override_layer
 from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.console.progress_bar import ProgressBar
+from orchestration.console.terminal import Terminal
 from orchestration.devices import device_here
 from orchestration.errors import TrainingFailed
 from orchestration.model.exported import ExportedModel
@@ -56,12 +57,15 @@ def learn_task(exported: ExportedModel, new: Scenario, config: Config, out: Fold
     planned = exported.description["planned_tasks"]
     learner = Learner(config, scenario, device_here(config.device), planned_tasks=planned)
     learner.restore(exported.snapshot)
-    steps, _ = config.task_steps(scenario.tasks[-1])
 
     class ShowSteps(Listener):
         def advanced(self, progress: Progress) -> Next:
-            bar(f"Learning task {len(scenario.tasks)}", progress.step, steps)
+            bar(f"Learning task {len(scenario.tasks)}", progress.step, progress.steps[-1])
             return Next.CONTINUE
+
+        def warn(self, problem: str) -> None:
+            with Terminal() as terminal:
+                terminal.warn(problem)
 
     try:
         learner.run(ShowSteps())

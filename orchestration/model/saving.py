@@ -5,8 +5,8 @@ from typing import Any
 
 import safetensors.torch
 
-from cl_core.models.continual import ContinualModel
 from cl_core.models.loading import backbone_fingerprint
+from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner
 from orchestration.config.schema import nest
 from orchestration.config.yaml_text import to_yaml

@@ -8,8 +8,8 @@ import safetensors.torch
 from cl_core.data.scenario import load_scenario
 from cl_core.diagnosis import Diagnosis, cosines, diagnose
 from cl_core.errors import InputError
-from cl_core.models.continual import ContinualModel
 from cl_core.models.loading import backbone_change
+from cl_core.training.model import ContinualModel
 from orchestration.config.schema import Config
 from orchestration.devices import device_here
 from orchestration.reporting.drawing import Gallery, heatmap

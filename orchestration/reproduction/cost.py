@@ -7,10 +7,10 @@ import torch
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task, load_scenario
-from cl_core.models.continual import ContinualModel
-from cl_core.training.gradients import BatchGradient, images_that_fit
+from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import ALONE
 from cl_core.training.sharding import Shard
+from cl_core.training.step import TrainingStep, images_that_fit
 from orchestration.config.schema import Config
 from orchestration.devices import device_here
 
@@ -63,7 +63,7 @@ def _seconds_per_image(config: Config) -> tuple[float, float]:
     images = torch.randn(count, 3, size, size, dtype=model.dtype, device=device)
     batch = Batch(images, torch.arange(count, device=device) % 2, tuple(range(count)))
     parameters = [parameter for parameter in model.method.parameters() if parameter.requires_grad]
-    gradient = BatchGradient(model.method.train(), ALONE, count, config.train.drop_patches)
+    gradient = TrainingStep(model.method.train(), ALONE, count, config.train.drop_patches)
     training = (
         _time(lambda: gradient.compute(Shard(batch, count), parameters).popitem()[1].item()) if parameters else 0.0
     )

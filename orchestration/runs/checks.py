@@ -9,8 +9,8 @@ import torch
 
 from cl_core.data.scenario import Scenario
 from cl_core.errors import InputError
-from cl_core.models.continual import ContinualModel
 from cl_core.models.loading import backbone_change, backbone_fingerprint
+from cl_core.training.model import ContinualModel
 from orchestration.config.schema import Config
 from orchestration.runs.records import Fingerprints, RunRecord, current_origin, existing_record
 from orchestration.runs.run import Run, Scenarios
@@ -60,7 +60,7 @@ def _try_model(config: Config, scenario: Scenario) -> None:
         )
     model = ContinualModel(config, len(scenario.tasks), torch.device("cpu"))
     for task in scenario.tasks:
-        model.add_task(task)
+        model.grow(task)
 
 
 def _require_same_settings(run: Run, stored: Config) -> None:

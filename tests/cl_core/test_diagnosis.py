@@ -5,7 +5,7 @@ import torch
 
 from cl_core.data.batches import Request
 from cl_core.diagnosis import diagnose
-from cl_core.models.continual import ContinualModel
+from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import CPU
 from tests.tiny import assert_identical, learned, learner_for, tiny_config
 

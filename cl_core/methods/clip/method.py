@@ -4,10 +4,10 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor
 
+from cl_core.classifiers.replay import Gaussians, draw, fit_gaussians, moments
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods.clip.refinement import Gaussians, draw, fit_gaussians, moments, refined_projection
-from cl_core.methods.clip.text_head import TextHead
+from cl_core.methods.clip.text_head import TextHead, refined_projection
 from cl_core.methods.contract import TaskWork
 from cl_core.methods.cpg.method import CPG
 from cl_core.methods.cpg.settings import CPGSettings
@@ -27,7 +27,7 @@ class ClipCPGSettings(CPGSettings):
     refine_samples: PositiveInt = 256
     """The features drawn for each class."""
     refine_epochs: PositiveInt = 50
-    """The passes over them."""
+    """The epochs on them."""
 
     @field_validator("templates")
     @classmethod
@@ -71,12 +71,11 @@ class ClipCPG(CPG):
             texts.copy_(work.compute_once(lambda: self.text_side.encode(names, templates, texts.device)))
 
     def end_task(self, task: Task, work: TaskWork) -> None:
-        gaussians = {name: value for name, value in self.kept.items() if name.startswith("gaussians.")}
         super().end_task(task, work)
         if self.settings.refine:
             totals = work.sum_over_task(lambda batch: moments(self(batch).features, batch.labels, task.classes))
             newest = work.compute_once(lambda: fit_gaussians(totals, task.classes, self.experts.dtype))
-            self.kept |= gaussians | {f"gaussians.{task.index}.{part}": v for part, v in newest._asdict().items()}
+            self.kept |= {f"gaussians.{task.index}.{part}": v for part, v in newest._asdict().items()}
             self.heads.projection.copy_(work.compute_once(lambda: self._refined(task)))
 
     def _refined(self, newest: Task) -> Tensor:

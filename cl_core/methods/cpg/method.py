@@ -1,4 +1,4 @@
-"""A mixture of prompt experts in each block, updated only where old tasks' images do not reach."""
+"""A mixture of prompt experts in each block, whose updates are projected onto the null space of old tasks' inputs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,31 +89,29 @@ class CPG(Method):
         return parts
 
     def begin_task(self, task: Task, work: TaskWork) -> None:
-        self.kept |= work.compute_once(lambda: {f"projector.{part}": self._projector(part) for part in self._guarded()})
+        parts = self._projected()
+        self.kept |= work.compute_once(lambda: {f"projector.{part}": self._projector(part) for part in parts})
 
     @contextmanager
     def constrain_step(self) -> Iterator[None]:
-        guarded = {part: self.get_parameter(part) for part in self._guarded()}
+        projected = {part: self.get_parameter(part) for part in self._projected()}
         if self.settings.project == "gradient":
-            for part, parameter in guarded.items():
-                assert parameter.grad is not None
-                parameter.grad = self._project(part, parameter.grad)
+            for part, parameter in projected.items():
+                if parameter.grad is not None:
+                    parameter.grad = self._project(part, parameter.grad)
             yield
             return
-        before = {part: parameter.clone() for part, parameter in guarded.items()}
+        before = {part: parameter.clone() for part, parameter in projected.items()}
         yield
-        for part, parameter in guarded.items():
+        for part, parameter in projected.items():
             parameter.copy_(before[part] + self._project(part, parameter - before[part]))
 
     def end_task(self, task: Task, work: TaskWork) -> None:
         if not self.settings.mixture:
             return
-        # A subclass's own `forward` or `end_task` may give the classifier other features than this pass sees.
-        if type(self).forward is CPG.forward and type(self).end_task is CPG.end_task:
-            sums = work.sum_with_features(self._covariances)
-        else:
-            sums = work.sum_over_task(lambda batch: self._covariances(batch)[1])
-        self.kept = {name: total + self.kept.get(name, 0) for name, total in sums.items()}
+        sums = work.sum_with_features(self._covariances)
+        self.kept = {name: value for name, value in self.kept.items() if not name.startswith("projector.")}
+        self.kept |= {name: total + self.kept.get(name, 0) for name, total in sums.items()}
 
     def report(self) -> Report:
         if not self.settings.mixture:
@@ -122,14 +120,14 @@ class CPG(Method):
         metrics, spectra, warnings = {}, {}, []
         for part, covariance in covariances.items():
             values, _ = decompose(covariance)
-            ranks = self._ranks(part, values) if part in self._guarded() else [0] * self.blocks
+            ranks = self._ranks(part, values) if part in self._projected() else [0] * self.blocks
             spectra[part] = {"protected_ranks": ranks, "singular_values": values.tolist()}
             metrics[f"protected_rank/{part}"] = fmean(ranks)
-            if part in self._guarded():
+            if part in self._projected():
                 warnings += _extreme_ranks(part, ranks, values.shape[-1])
         return Report(metrics, {"spectra": spectra}, {"covariances": covariances}, warnings)
 
-    def _guarded(self) -> list[str]:
+    def _projected(self) -> list[str]:
         """The parameters whose updates are projected. The first task has nothing to protect."""
         wanted = {"routers": self.settings.project_routers, "experts": self.settings.project_experts}
         return [part for part, on in wanted.items() if on and f"covariance.{part}" in self.kept]

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
+from cl_core.classifiers.replay import draw, fit_gaussians, moments
 from cl_core.data.batches import Batch
 from cl_core.errors import InputError
-from cl_core.methods.clip.refinement import draw, fit_gaussians, moments, refined_projection
-from cl_core.methods.clip.text_head import TextHead
+from cl_core.methods.clip.text_head import TextHead, refined_projection
 from cl_core.models.clip import locate_clip
 from cl_core.models.loading import BackboneSettings, backbone_fingerprint, load_backbone
 from cl_core.seeding import seeded

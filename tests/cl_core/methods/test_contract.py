@@ -10,11 +10,12 @@ import torch
 
 from cl_core.data.batches import Batch
 from cl_core.methods import METHODS
-from cl_core.models.continual import ContinualModel
 from cl_core.models.loading import load_backbone
 from cl_core.settings import first_task_affected
+from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import CPU, Learner
 from cl_core.training.state import Snapshot
+from tests.cl_core.methods import own_methods as own
 from tests.cl_core.methods.cases import NEEDS, scenario_of
 from tests.process_group import learned_by_workers
 from tests.tiny import KeepEverySnapshot, assert_identical, tiny_config
@@ -27,12 +28,14 @@ OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
     "cpg following drift": ("cpg", {"classifier": "gaussian", "gaussian.follow_drift": True}),
     "dualprompt following drift": ("dualprompt", {"classifier": "gaussian", "gaussian.follow_drift": True}),
     "the documented example": ("linear-probe", {"method.name": "examples.steady_prompt:SteadyPrompt"}),
+    "the LoRA example": ("linear-probe", {"method.name": "examples.lora:LoRA", "gaussian.follow_drift": True}),
+    **{name: ("linear-probe", {"method.name": f"{own.__name__}:{name}"} | more) for name, more in own.CASES.items()},
 }
 ALL_CASES = OVER_CLASSES | {f"{case} over domains": recipe for case, recipe in OVER_CLASSES.items()}
 # The slower tests take only those over domains that keep statistics by class. The rest have just the shared heads.
 BY_CLASS = ("cpg with noise and the Gaussian classifier", "clip-cpg", "evoprompt-s", "nearest-mean")
 CASES = [*OVER_CLASSES, *(f"{case} over domains" for case in BY_CLASS)]
-ALSO_WITH_THREE = ["cpg with noise and the Gaussian classifier", "evoprompt-s"]
+ALSO_WITH_THREE = ["cpg with noise and the Gaussian classifier", "evoprompt-s", "ByLabel"]
 every_method = pytest.mark.parametrize("case", CASES)
 
 
@@ -41,12 +44,12 @@ loaded_once = cache(load_backbone)
 
 @pytest.fixture(autouse=True)
 def _copy_the_backbone_rather_than_build_it(monkeypatch):
-    monkeypatch.setattr("cl_core.models.continual.load_backbone", lambda settings: copy.deepcopy(loaded_once(settings)))
+    monkeypatch.setattr("cl_core.training.growth.load_backbone", lambda settings: copy.deepcopy(loaded_once(settings)))
 
 
 def experiment(case, changes=None):
-    method, own = ALL_CASES[case]
-    config = tiny_config(NEEDS.get(method, {}) | own | (changes or {}), f"{method}/digits")
+    method, changed = ALL_CASES[case]
+    config = tiny_config(NEEDS.get(method, {}) | changed | (changes or {}), f"{method}/digits")
     return config, scenario_of(config, domains=case not in OVER_CLASSES)
 
 
@@ -78,6 +81,7 @@ def assert_same_experiment(snapshot, expected):
 def assert_identical_experiment(snapshot, expected):
     assert_identical(snapshot.tensors, expected.tensors)
     assert snapshot.progress.losses == expected.progress.losses
+    assert snapshot.progress.steps == expected.progress.steps
     assert snapshot.progress.correct == expected.progress.correct
 
 
@@ -116,7 +120,9 @@ def test_resuming_from_any_checkpoint_is_bit_identical(case):
     config, scenario = experiment(case)
     unbroken, listener = Learner(config, scenario), KeepEverySnapshot()
     unbroken.run(listener)
-    chosen = [s for s in listener.snapshots if (s.progress.task, s.progress.step) in {(2, 0), (1, 4), (2, 6)}]
+    stage_ends = {(1, span.steps.stop) for span in unbroken.schedule(scenario.tasks[1]).spans[:-1]}
+    places = {(2, 0), (1, 4), (2, 6), *stage_ends}
+    chosen = [s for s in listener.snapshots if (s.progress.task, s.progress.step) in places]
     assert len(chosen) >= (3 if unbroken.progress.losses else 1)
 
     for snapshot in {(s.progress.task, s.progress.step): s for s in chosen}.values():

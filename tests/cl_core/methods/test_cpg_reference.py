@@ -13,8 +13,8 @@ from cl_core.methods.cpg.null_space import decompose, null_projector, protected_
 from cl_core.methods.cpg.routing import imbalance
 from cl_core.methods.cpg.settings import CPGSettings
 from cl_core.models.backbone import Backbone
-from cl_core.training.optimizer import TaskOptimizer
 from cl_core.training.settings import TrainSettings
+from cl_core.training.step import TaskOptimizer
 from tests.shared_data import reference, reference_backbone
 
 assert_close = partial(torch.testing.assert_close, atol=1e-5, rtol=0, check_dtype=False)

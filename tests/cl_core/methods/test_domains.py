@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import torch
 
-from cl_core.models.gaussian import GaussianClassifier, GaussianSettings
+from cl_core.classifiers.gaussian import GaussianClassifier, GaussianSettings
 from cl_core.models.heads import TaskHeads
 from cl_core.training.sequence import Learner
 from tests.cl_core.methods.cases import as_domains, scenario_of

@@ -1,17 +1,18 @@
 """A refactoring must leave seeded losses unchanged.
 
-After a change that is meant to move them, store them again: `python -m tests.cl_core.methods.test_loss_curves`.
+After a change that is meant to move them, store them again: `python -m tests.cl_core.methods.test_loss_curves NAME`.
 """
 
 import json
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
 
-from cl_core.experiment import Experiment
 from cl_core.methods import METHODS
+from cl_core.training.experiment import Experiment
 from cl_core.training.sequence import Learner
 from orchestration.config.schema import nest
 from tests.cl_core.methods.cases import NEEDS, scenario_of
@@ -49,7 +50,7 @@ def curve(method):
     experiment = Experiment(**nest(SETTINGS | {"method.name": method} | NEEDS.get(method, {})))
     learner = Learner(experiment, scenario_of(experiment))
     learner.run()
-    losses = [sum(parts) for parts in zip(*learner.progress.losses.values(), strict=True)]
+    losses = [sum(filter(None, parts)) for parts in zip(*learner.progress.losses.values(), strict=True)]
     return [*losses, sum(value.abs().sum().item() for value in learner.model.weights().values())]
 
 
@@ -59,5 +60,6 @@ def test_the_seeded_loss_curve_is_the_stored_one(method):
 
 
 if __name__ == "__main__":
-    lines = [f'  "{method}": {[float(f"{value:.8g}") for value in curve(method)]}' for method in METHODS]
+    curves = json.loads(STORED.read_text()) | {name: [float(f"{v:.8g}") for v in curve(name)] for name in sys.argv[1:]}
+    lines = [f'  "{method}": {values}' for method, values in curves.items()]
     STORED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -8,15 +8,29 @@ from cl_core.errors import InputError
 from cl_core.methods.contract import Output
 from cl_core.methods.cpg.method import CPG
 from cl_core.training.collectives import Collectives
-from cl_core.training.gradients import BatchGradient
 from cl_core.training.sharding import Shard
+from cl_core.training.step import TrainingStep
 from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import assert_identical, learned, learner_for, tiny_config
 
 
-class OwnEnd(CPG):
+class Apart(CPG):
     def end_task(self, task, work):
         super().end_task(task, work)
+        self.experts.mul_(1)
+
+
+class ShiftedAfterwards(CPG):
+    """Its features change after CPG's pass, and not through a parameter."""
+
+    def end_task(self, task, work):
+        self.kept["shift"] = torch.zeros(())
+        super().end_task(task, work)
+        self.kept["shift"] += 1
+
+    def trace(self, batch):
+        features, routing = super().trace(batch)
+        return (features if self.training else features + self.kept["shift"]), routing
 
 
 class DoubledInTests(CPG):
@@ -47,7 +61,7 @@ def test_patches_are_dropped_in_training_only():
     learner, seen = learner_for(tiny_config({"train.drop_patches": 0.5})), set()
     method = learner.model.method
     method.backbone.vit.blocks[0].norm2.register_forward_pre_hook(
-        lambda _, x: seen.add((method.training, x[0].shape[1]))
+        lambda _, x: seen.add((method.training, x[0].shape[1] - method.settings.length))
     )
     learner.run(through_task=1)
     assert seen == {(True, 3), (False, 5)}
@@ -91,7 +105,7 @@ def test_cpgs_pass_for_the_covariances_serves_the_classifier_and_changes_no_resu
     together = learned(config)
     assert len(passes) == 3
 
-    apart = learned(tiny_config(changes | {"method.name": f"{__name__}:OwnEnd"}))
+    apart = learned(tiny_config(changes | {"method.name": f"{__name__}:Apart"}))
     assert_identical(together.snapshot().tensors, apart.snapshot().tensors)
     assert len(passes) == 3 + 6
 
@@ -100,6 +114,8 @@ def test_the_classifier_is_fitted_to_the_features_of_a_subclass_that_changes_the
     plain, doubled = (learned(tiny_config({"method.name": name})) for name in ("cpg", f"{__name__}:DoubledInTests"))
     fitted_to = [learner.model.classifier.state["class_sums"] for learner in (plain, doubled)]
     torch.testing.assert_close(2 * fitted_to[0], fitted_to[1])
+    shifted = learned(tiny_config({"method.name": f"{__name__}:ShiftedAfterwards"})).model
+    torch.testing.assert_close(shifted.classifier.state["class_sums"], fitted_to[0] + 7, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.soak)])
@@ -116,7 +132,7 @@ def test_compiled_blocks_give_the_same_gradients_in_uneven_micro_batches_with_a_
         learner = learner_for(tiny_config({"train.compile": compiled, "method.noise": False}))
         learner.model.add_task(learner.scenario.tasks[0])
         method = learner.model.method
-        BatchGradient(method, Collectives(), micro_batch_size=5).compute(shard, [method.experts])
+        TrainingStep(method, Collectives(), micro_batch_size=5).compute(shard, [method.experts])
         gradients.append(method.experts.grad)
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4 * gradients[0].abs().max().item())
     assert counters["stats"]["unique_graphs"] == 6  # the first, the four middle and the last blocks, for two sizes

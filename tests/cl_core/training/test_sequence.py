@@ -6,9 +6,9 @@ from cl_core.data.batches import Batch
 from cl_core.data.transforms import Transform
 from cl_core.errors import Diverged, InputError
 from cl_core.training.collectives import Collectives
-from cl_core.training.gradients import BatchGradient
 from cl_core.training.settings import TrainSettings
 from cl_core.training.sharding import Shard
+from cl_core.training.step import TrainingStep
 from tests.tiny import KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config
 
 
@@ -26,7 +26,7 @@ def test_the_float32_gradient_is_that_of_the_papers_loss_on_the_whole_batch(micr
             loss = loss + 0.05 / 6 * total.var() / (total.mean() ** 2 + 1.2e-7)
     expected = torch.autograd.grad(loss, parameters)
 
-    losses = BatchGradient(method, Collectives(), micro_batch_size).compute(Shard(batch, 7), parameters)
+    losses = TrainingStep(method, Collectives(), micro_batch_size).compute(Shard(batch, 7), parameters)
     assert sum(losses.values()).item() == pytest.approx(loss.item(), rel=1e-5)
     torch.testing.assert_close([parameter.grad for parameter in parameters], list(expected), atol=1e-7, rtol=1e-4)
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 
+from cl_core.classifiers.class_sums import class_sums
+from cl_core.classifiers.drift import drift_sums, moved
 from cl_core.data.batches import Request
 from cl_core.methods import METHODS
-from cl_core.models.class_sums import class_sums
-from cl_core.models.drift import drift_sums, moved
 from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import learner_for, tiny_config
 

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from scipy.stats import multivariate_normal
 
-from cl_core.models.gaussian import GaussianClassifier, GaussianSettings
+from cl_core.classifiers.gaussian import GaussianClassifier, GaussianSettings
 
 
 def fitted(*tasks):

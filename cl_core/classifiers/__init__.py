@@ -1,0 +1,40 @@
+"""Closed-form classifiers, which replace a method's own heads, by name."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from cl_core.classifiers.gaussian import GaussianClassifier
+from cl_core.classifiers.ridge import RidgeClassifier
+
+
+class Classifier(Protocol):
+    """Is fitted after each task from sums over its features, of any width. It keeps no image."""
+
+    state: dict[str, Tensor]
+    """Everything that it has learned. It is saved as it is."""
+
+    @property
+    def WEIGHTS(self) -> tuple[str, ...]:
+        """The part of `state` that prediction needs."""
+
+    @property
+    def follows_drift(self) -> bool:
+        """Whether `fitted` also wants the task's `drift_sums`."""
+
+    def sums(self, features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
+        """One batch's part of the task's sums."""
+
+    def fitted(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The state after adding one task's sums."""
+
+    def scores(self, features: Tensor) -> Tensor:
+        """Logits (n, all classes seen)."""
+
+
+CLASSIFIERS: dict[str, Callable[[Any, int], Classifier]] = {
+    "gaussian": lambda settings, _: GaussianClassifier(settings),
+    "ridge": lambda settings, seed: RidgeClassifier(settings, None, seed),
+}
+"""Each is built from the seed and the experiment's group of settings with the same name."""

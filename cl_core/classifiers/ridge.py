@@ -1,0 +1,61 @@
+"""RanPAC's head (McDonnell et al., NeurIPS 2023): ridge regression on a wide, fixed, random layer."""
+
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from cl_core.classifiers.class_sums import added, class_sums
+from cl_core.precision import to_float64
+from cl_core.seeding import random_for
+from cl_core.settings import Settings
+
+_TEMPERATURE = 0.1
+"""Its outputs lie near 0 and 1, so as logits they would give every class about the same probability."""
+
+
+class RidgeSettings(Settings):
+    width: Annotated[int, Field(ge=1, le=16_000)] = 4096
+    """The random layer's units. Each checkpoint holds 8 × width² bytes for them: 134 MB at 4096. RanPAC has 10,000."""
+    penalty: PositiveFloat = 500.0
+    """The ridge, in units of one image's mean squared activation. So it fades as images are added."""
+
+
+class RidgeClassifier:
+    """Ridge regression from running sums, which hold as long as old classes' features stay still."""
+
+    WEIGHTS = ("layer", "weight", "bias")
+    follows_drift = False
+
+    def __init__(self, settings: RidgeSettings, feature_width: int | None, seed: int) -> None:
+        """Without a `feature_width`, the random layer is drawn for the first features that it sees."""
+        self.settings, self.seed = settings, seed
+        self.state = {"layer": self._random_layer(feature_width)} if feature_width else {}
+
+    def sums(self, features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
+        return class_sums(self._hidden(features), labels, classes)
+
+    def fitted(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The state after adding one task's sums."""
+        state = added(self.state, sums)
+        gram = state["products"].clone()
+        gram.diagonal().add_(self.settings.penalty * gram.diagonal().mean() / state["counts"].sum())
+        weight = torch.cholesky_solve(state["class_sums"].T, torch.linalg.cholesky(gram)).T.contiguous()
+        bias = torch.zeros_like(state["counts"]).masked_fill(state["counts"] == 0, -torch.inf)
+        return state | {"layer": self.state["layer"], "weight": weight, "bias": bias}
+
+    def scores(self, features: Tensor) -> Tensor:
+        hidden = self._hidden(features)
+        return F.linear(hidden, self.state["weight"].to(hidden), self.state["bias"].to(hidden)) / _TEMPERATURE
+
+    def _hidden(self, features: Tensor) -> Tensor:
+        if "layer" not in self.state:
+            self.state["layer"] = self._random_layer(features.shape[1])
+        features = to_float64(features)
+        return F.relu(features @ self.state["layer"].to(features))
+
+    def _random_layer(self, inputs: int) -> Tensor:
+        shape = (inputs, self.settings.width)
+        return torch.from_numpy(random_for(self.seed, "ridge").standard_normal(shape, dtype="float32"))

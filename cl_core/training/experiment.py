@@ -1,0 +1,41 @@
+"""Everything that decides what an experiment learns."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SerializeAsAny, field_validator
+
+from cl_core.classifiers.gaussian import GaussianSettings
+from cl_core.classifiers.ridge import RidgeSettings
+from cl_core.data.settings import DataSettings
+from cl_core.data.transforms import ImageSettings
+from cl_core.methods import find_method
+from cl_core.methods.contract import MethodSettings
+from cl_core.models.loading import BackboneSettings
+from cl_core.settings import Settings
+from cl_core.training.settings import TrainSettings
+
+
+class Experiment(Settings):
+    seed: Annotated[int, Field(ge=0)] = 2024
+    """Decides the class order, the validation images, initial weights, batch order and augmentation."""
+    classifier: Literal["own", "gaussian", "ridge"] = "own"
+    """What labels a feature: the method's own classifier, class means with one pooled covariance, or RanPAC's head."""
+    data: DataSettings = DataSettings()
+    images: ImageSettings = ImageSettings()
+    backbone: BackboneSettings = BackboneSettings()
+    method: SerializeAsAny[MethodSettings] = Field(default_factory=lambda: find_method("cpg").Settings(name="cpg"))
+    gaussian: GaussianSettings = GaussianSettings()
+    ridge: RidgeSettings = RidgeSettings()
+    train: TrainSettings = TrainSettings()
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _settings_of_the_named_method(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        name = values.get("name", "cpg")
+        return find_method(name).Settings.model_validate({**values, "name": name})
+
+    def ignored(self) -> dict[str, str]:
+        unused = [name for name in ("gaussian", "ridge") if name != self.classifier]
+        return {f"{name}.{key}": f"classifier is not {name}" for name in unused for key, _ in getattr(self, name)}

@@ -1,0 +1,85 @@
+"""Builds a method and replays its tasks, which is how a run resumes and how a teacher is made."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from cl_core.data.scenario import Task
+from cl_core.errors import InputError
+from cl_core.methods import find_method
+from cl_core.methods.contract import Method
+from cl_core.models.loading import load_backbone
+from cl_core.precision import uses_bf16
+from cl_core.seeding import seeded
+from cl_core.training.experiment import Experiment
+
+
+class GrowingMethod:
+    """A method on a backbone of its own, with the tasks that it has been given."""
+
+    def __init__(self, experiment: Experiment, task_count: int, device: torch.device) -> None:
+        self.seed, self.device = experiment.seed, device
+        self.dtype = torch.float64 if experiment.train.precision == "float64" else torch.float32
+        backbone = load_backbone(experiment.backbone)
+        backbone.bf16 = uses_bf16(experiment.train.precision, device)
+        if experiment.train.compile:
+            backbone.compile_blocks()
+        if experiment.train.drop_patches and backbone.rope is not None:
+            raise InputError("train.drop_patches does not work with this backbone's rotary positions. Set it to 0.")
+        with seeded(self.seed, "method", device=device):
+            self.method = find_method(experiment.method.name)(experiment.method, backbone, task_count)
+        self.method.to(device, self.dtype)
+        self.tasks: list[Task] = []
+        self.ever_trainable: dict[str, int] = {}
+        """The size of each parameter that any task could train."""
+        self._after_replay: dict[str, bool] | None = self._trainable()
+        """What replaying the tasks makes trainable. None once another hook has changed that."""
+
+    def add(self, task: Task) -> None:
+        replayable = self._after_replay == self._trainable()
+        self.tasks.append(task)
+        with seeded(self.seed, "task", task.index, device=self.device):
+            self.method.add_task(task)
+        self.method.to(self.device, self.dtype)
+        self._after_replay = self._trainable() if replayable else None
+        self.ever_trainable |= {name: p.numel() for name, p in self.method.named_parameters() if p.requires_grad}
+
+    def trainable_state(self) -> dict[str, Tensor]:
+        """Each parameter's `requires_grad`, where a replay would not give it back."""
+        now = self._trainable()
+        return {} if now == self._after_replay else {"mask": torch.tensor(list(now.values()))}
+
+    def restore_trainable(self, state: dict[str, Tensor]) -> None:
+        if state and len(state["mask"]) == len(self._trainable()):  # else loading the weights names the difference
+            for parameter, trainable in zip(self.method.parameters(), state["mask"].tolist(), strict=True):
+                parameter.requires_grad_(trainable)
+            self._after_replay = None
+
+    def _trainable(self) -> dict[str, bool]:
+        return {name: parameter.requires_grad for name, parameter in self.method.named_parameters()}
+
+
+class PreviousMethod:
+    """The method as it was before the current task, built on first use.
+
+    It is replayed on a second backbone rather than copied, since a copy's hooks would still call the original's layers.
+    """
+
+    def __init__(self, build: Callable[[], GrowingMethod]) -> None:
+        self._build = build
+        self._growing: GrowingMethod | None = None
+        self.remember([], {})
+
+    def remember(self, tasks: list[Task], weights: dict[str, Tensor]) -> None:
+        self.tasks, self._loaded = list(tasks), False
+        self.weights = {name: value.to("cpu", copy=True) for name, value in weights.items()}
+
+    def method(self) -> Method:
+        self._growing = growing = self._growing or self._build()
+        if not self._loaded:
+            for task in self.tasks[len(growing.tasks) :]:
+                growing.add(task)
+            growing.method.requires_grad_(False).eval().load_state_dict(self.weights)
+            self._loaded = True
+        return growing.method

@@ -1,0 +1,43 @@
+"""A task's steps: which stage and epoch each belongs to, and its learning rate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cl_core.methods.contract import Stage
+from cl_core.training.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stage's place within its task. Both ranges count from the task's start."""
+
+    stage: Stage
+    epochs: range
+    steps: range
+
+
+class Schedule:
+    """Every stage runs through the learning-rate schedule on its own, warm-up included."""
+
+    def __init__(self, settings: TrainSettings, stages: Sequence[Stage], images: int) -> None:
+        self.settings = settings
+        self.steps_per_epoch = settings.steps_per_epoch(images)
+        self.spans: list[Span] = []
+        first = 0
+        for stage in stages:
+            end = first + (settings.epochs if stage.epochs is None else stage.epochs)
+            if end > first:
+                steps = range(first * self.steps_per_epoch, end * self.steps_per_epoch)
+                self.spans.append(Span(stage, range(first, end), steps))
+            first = end
+        self.steps = first * self.steps_per_epoch
+
+    def span_at(self, step: int) -> Span:
+        return next(span for span in self.spans if step in span.steps)
+
+    def learning_rate(self, step: int) -> float:
+        span, settings = self.span_at(step), self.settings
+        taken = step - span.steps.start
+        epoch = taken / self.steps_per_epoch if settings.lr_interval == "step" else taken // self.steps_per_epoch
+        warmup_steps = settings.warmup_epochs * self.steps_per_epoch
+        return settings.rate(epoch, len(span.epochs)) * min(1, (taken + 1) / max(1, warmup_steps))

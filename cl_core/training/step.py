@@ -1,0 +1,166 @@
+"""One training step, the same however its batch is divided among workers and micro-batches."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+import psutil
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from cl_core.data.batches import Batch
+from cl_core.errors import InputError
+from cl_core.methods.contract import Method
+from cl_core.models.backbone import Backbone
+from cl_core.training.collectives import Collectives
+from cl_core.training.draws import draws_for, next_seed
+from cl_core.training.settings import TrainSettings
+from cl_core.training.sharding import Shard
+
+
+class TrainingStep:
+    def __init__(
+        self, method: Method, collectives: Collectives, micro_batch_size: int, drop_patches: float = 0.0
+    ) -> None:
+        self.method = method
+        self.collectives = collectives
+        self.micro_batch_size = micro_batch_size
+        self.drop_patches = drop_patches
+
+    def __call__(self, shard: Shard, optimizer: "TaskOptimizer", learning_rate: float) -> dict[str, Tensor]:
+        """Take one step, and return the parts of the loss. They stay on the device."""
+        losses = self.compute(shard, optimizer.parameters)
+        optimizer.update(learning_rate)
+        return losses
+
+    def compute(self, shard: Shard, parameters: list[nn.Parameter]) -> dict[str, Tensor]:
+        """Set the whole batch's gradient on every worker. It is None for a parameter that the loss does not reach."""
+        seed, workers = next_seed(), self.collectives.size
+        totals: dict[str, Tensor] = {}
+        while True:
+            try:
+                self.method.zero_grad()
+                own = self._forward(shard, seed)
+                if not totals:  # they outlive a retry, so that each worker all-reduces exactly once
+                    totals = dict(zip(own, self.collectives.sum([term.detach() for term in own.values()]), strict=True))
+                # The value is the whole batch's sum and the gradient is this worker's part of it. That part is scaled
+                # by the worker count because gradients are then averaged, which counts a term of the weights once.
+                terms = {name: totals[name] + workers * (term - term.detach()) for name, term in own.items()}
+                losses = self.method.loss(terms, shard.total)
+                loss = torch.stack(list(losses.values())).sum()
+                if loss.requires_grad and parameters:
+                    loss.backward(inputs=parameters)
+                break
+            except torch.OutOfMemoryError:
+                if min(self.micro_batch_size, len(shard.batch)) == 1:
+                    raise
+                self.micro_batch_size = math.ceil(min(self.micro_batch_size, len(shard.batch)) / 2)
+        if workers > 1 and parameters:
+            self._average_gradients(parameters, shard.counts)
+        return {name: part.detach() for name, part in losses.items()}
+
+    def _forward(self, shard: Shard, seed: int) -> dict[str, Tensor]:
+        """The per-image terms, summed over this worker's images."""
+        chunks = shard.batch.split(self.micro_batch_size)
+        if len(chunks) == 1:
+            sums = [self._forward_chunk(shard.batch, seed)]
+        else:
+            # One graph, so that a loss that is not linear in the batch sees all of it.
+            sums = [checkpoint(self._forward_chunk, chunk, seed, use_reentrant=False) for chunk in chunks]
+        return {name: torch.stack([chunk[name] for chunk in sums]).sum(0) * shard.counts for name in sums[0]}
+
+    def _forward_chunk(self, batch: Batch, seed: int) -> dict[str, Tensor]:
+        method, patches = self.method, self.method.backbone.patches
+        kept = batch.choose(math.ceil((1 - self.drop_patches) * patches), patches) if self.drop_patches else None
+        with draws_for(batch, seed), ExitStack() as dropping:
+            for model in (method, method.previous) if method.keeps_previous and method.previous else (method,):
+                dropping.enter_context(model.backbone.keeping(kept))
+            output = method(batch)
+            terms = {"cross_entropy": method.cross_entropy(output.features, batch.labels), **output.terms}
+        return {name: term.sum(0) for name, term in terms.items()}
+
+    def _average_gradients(self, parameters: list[nn.Parameter], has_images: bool) -> None:
+        reached = [has_images and parameter.grad is not None for parameter in parameters]
+        own = [torch.zeros_like(parameter) if parameter.grad is None else parameter.grad for parameter in parameters]
+        *gradients, counts = self.collectives.sum([*own, torch.tensor(reached).to(own[0], non_blocking=True)])
+        anywhere = reached if all(reached) else counts.tolist()  # reading the counts waits for the device
+        for parameter, gradient, used in zip(parameters, gradients, anywhere, strict=True):
+            parameter.grad = gradient.div_(self.collectives.size) if used else None
+
+
+class TaskOptimizer:
+    """One stage's optimiser, with a parameter group for each learning-rate scale and its state as named tensors."""
+
+    def __init__(self, method: Method, settings: TrainSettings, lr_scale: Mapping[str, float] | None = None) -> None:
+        groups: dict[float, dict[str, nn.Parameter]] = defaultdict(dict)
+        for name, scale in scales_by_name(method, lr_scale or {}).items():
+            groups[scale][name] = method.get_parameter(name)
+        self.names = [name for group in groups.values() for name in group]
+        self.parameters = [parameter for group in groups.values() for parameter in group.values()]
+        self.method, self.settings = method, settings
+        kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[settings.optimizer]
+        self.optimizer = self.adam = kind(  # `adam` is the released name
+            [{"params": list(group.values()), "scale": scale} for scale, group in groups.items()] or [{"params": []}],
+            lr=settings.lr,
+            weight_decay=settings.weight_decay,
+            fused=any(parameter.is_cuda for parameter in self.parameters),
+            **({"momentum": settings.momentum} if settings.optimizer == "sgd" else {}),
+        )
+
+    @torch.no_grad()
+    def update(self, learning_rate: float) -> None:
+        """Clip the gradients, and step within the method's constraint."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate * group.get("scale", 0)
+        if self.settings.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm)
+        with self.method.constrain_step():
+            self.optimizer.step()
+
+    def step(self, epoch: int) -> None:
+        """`update` at that epoch's learning rate, without warm-up."""
+        self.update(self.settings.rate(epoch))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        state = self.optimizer.state_dict()["state"]
+        return {f"{self.names[index]}.{key}": value for index in state for key, value in state[index].items()}
+
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        state: dict[int, dict[str, Tensor]] = {}
+        for name, value in tensors.items():
+            parameter, _, key = name.rpartition(".")
+            state.setdefault(self.names.index(parameter), {})[key] = value.clone()
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+
+
+def scales_by_name(method: Method, lr_scale: Mapping[str, float]) -> dict[str, float]:
+    """The parameters that train under a stage's `lr_scale`, each with the scale of its longest prefix."""
+    parameters = dict(method.named_parameters())
+    if unknown := [prefix for prefix in lr_scale if not any(name.startswith(prefix) for name in parameters)]:
+        roots = ", ".join(dict.fromkeys(name.partition(".")[0] for name in parameters))
+        raise InputError(
+            f"A stage of {method.settings.name} scales the learning rate of {unknown[0]!r}, but no parameter's name "
+            f"starts so. They start with {roots}."
+        )
+    by_prefix = {"": 1.0, **lr_scale}
+    return {
+        name: scale
+        for name, parameter in parameters.items()
+        if parameter.requires_grad and (scale := by_prefix[max(filter(name.startswith, by_prefix), key=len)])
+    }
+
+
+def images_that_fit(backbone: Backbone, device: torch.device, sharing: int) -> int:
+    """A rough count of the images whose activations fill half of a worker's part of the device's memory.
+
+    It reads total memory and not free memory, so that a resumed run splits its batches as before.
+    """
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+    else:
+        memory = psutil.virtual_memory().total
+    number_bytes = 2 if backbone.bf16 else next(backbone.parameters()).element_size()
+    per_image = 16 * backbone.depth * backbone.patches * backbone.width * number_bytes
+    return max(1, memory // sharing // 2 // per_image)

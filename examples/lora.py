@@ -1,0 +1,51 @@
+"""A method from outside the package: one LoRA for all tasks, distilled from the model before each task."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor, nn
+
+from cl_core.data.batches import Batch
+from cl_core.data.scenario import Task
+from cl_core.methods.contract import Method, MethodSettings, Output, Stage
+from cl_core.models.adapters import BlockAdapters, LowRank
+from cl_core.models.backbone import Backbone
+from cl_core.settings import FROM_SECOND_TASK
+
+
+class LoRASettings(MethodSettings):
+    rank: Annotated[int, Field(ge=1, le=256)] = 8
+    """The rank of each update."""
+    distillation: Annotated[NonNegativeFloat, FROM_SECOND_TASK] = 1.0
+    """The weight of the penalty on features that turn away from the teacher's."""
+
+
+class LoRA(Method):
+    Settings = LoRASettings
+    keeps_previous = True
+
+    def __init__(self, settings: LoRASettings, backbone: Backbone, task_count: int) -> None:
+        super().__init__(settings, backbone, task_count)
+        self.updates = nn.ModuleList(
+            LowRank(backbone.width, 3 * backbone.width, settings.rank) for _ in range(backbone.depth)
+        )
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        return [Stage("head", epochs=1, lr_scale={"updates": 0}), Stage("all", lr_scale={"updates": 0.1})]
+
+    def forward(self, batch: Batch) -> Output:
+        features = self.backbone(batch.images, adapters=[BlockAdapters(qkv=update) for update in self.updates])
+        if not (self.training and self.previous):
+            return Output(features)
+        with torch.no_grad():
+            before = self.previous(batch).features
+        return Output(features, {"distillation": 1 - F.cosine_similarity(features, before)})
+
+    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
+        parts = super().loss(totals, count)
+        if "distillation" in totals:
+            parts["distillation"] = self.settings.distillation * totals["distillation"] / count
+        return parts
