@@ -53,7 +53,7 @@ class ProgressBar:
             self._bar.start()
         elif done != total:
             self._due = now + (self._interval or _SECONDS_BETWEEN_LINES)
-            self._console.print(text, soft_wrap=True)
+            self._console.print(text, markup=False, soft_wrap=True)
 
     def _time_left(self, done: float, total: float, now: float) -> str:
         gained, elapsed = done - self._done_at_start, now - self._started
