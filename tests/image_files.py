@@ -1,10 +1,13 @@
 """Small image files, each with its own pixels, and what a scenario makes of them."""
 
 import io
+import json
 import zlib
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from cl_core.data.scenario import load_scenario
@@ -34,6 +37,14 @@ def write_images(root, folders, count=5):
     for path in paths:
         write_file(Path(root, path), png(path))
     return paths
+
+
+def write_shard(path, labels, names=None, image="image", label="label", **columns):
+    images = [{"bytes": png(f"{path}{row}"), "path": None} for row in range(len(labels))]
+    features = {"info": {"features": {label: {"names": names, "_type": "ClassLabel"}}}}
+    metadata = {"huggingface": json.dumps(features)} if names else None
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table({image: images, label: labels} | columns, metadata=metadata), path, row_group_size=2)
 
 
 def scenario_of(source, seed=0, **settings):

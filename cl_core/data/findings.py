@@ -1,4 +1,4 @@
-"""What a user should know about a scenario's data, though it does not stop training."""
+"""Finds what does not stop training, but should be known: duplicates, skipped images and unused ones."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cl_core.data.scenario import Scenario
+from cl_core.data.settings import DataSettings
+from cl_core.data.splitting import splits_in_use
+from cl_core.data.table import SPARE
 from cl_core.data.text import counted, some
 
 
@@ -19,7 +22,7 @@ class Duplicates:
 
 
 def find_duplicates(scenario: Scenario) -> list[Duplicates]:
-    """Those that span splits or classes come first."""
+    """The sets of identical images in use, those that span splits or classes first."""
     twins = scenario.table.twins
     if twins is None:
         return []
@@ -35,6 +38,25 @@ def find_duplicates(scenario: Scenario) -> list[Duplicates]:
         if len(group) > 1
     ]
     return sorted(found, key=lambda group: (-len(group.splits), -len(group.classes), group.rows))
+
+
+def unused_rows(scenario: Scenario, settings: DataSettings) -> dict[str, list[int]]:
+    """The rows of the table that are in no task, each under the first reason that holds for it."""
+    table = scenario.table
+    used = np.concatenate([rows for task in scenario.tasks for rows in task.rows.values()])
+    remaining = np.setdiff1d(np.arange(len(table.labels)), used)
+    reasons = {
+        "unreadable": list(table.unreadable),
+        **table.spare,
+        "of classes that are in no task": np.flatnonzero(scenario.labels < 0),
+        "not chosen by data.domains and data.test_domains": np.flatnonzero(splits_in_use(table, settings) == SPARE),
+        "beyond data.train_per_class or data.test_per_class": remaining,
+    }
+    unused = {}
+    for reason, rows in reasons.items():
+        if (applies := np.isin(remaining, np.asarray(rows))).any():
+            unused[reason], remaining = remaining[applies].tolist(), remaining[~applies]
+    return unused
 
 
 def warnings_about(scenario: Scenario) -> list[str]:

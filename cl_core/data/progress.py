@@ -1,4 +1,4 @@
-"""How slow work on data tells its caller where it stands."""
+"""The progress callback of downloads, unpacking and image checks."""
 
 from collections.abc import Callable
 

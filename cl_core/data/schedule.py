@@ -62,7 +62,7 @@ def domain_column(table: ImageTable, settings: DataSettings) -> Column:
 
 
 def domains_in_use(table: ImageTable, settings: DataSettings) -> tuple[list[int], list[int]]:
-    """Those that are trained on, in order, and those that are held out for testing."""
+    """The domains that are trained on, in order, and those that are held out for testing."""
     names = domain_column(table, settings).names
     held_out = _find(settings.test_domains, names, "test_domains", settings)
     trained = _find(settings.domains, names, "domains", settings) or sorted(set(range(len(names))) - set(held_out))

@@ -3,55 +3,70 @@
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from cl_core.settings import LOCAL_PATH, NEVER, Settings
 
 PublishedSplit = Literal["auto", "imagenet-r-cpg", "imagenet-r-evoprompt", "domainnet-cpg", "core50"]
+_MOST_TASKS, _MOST_CLASSES = 100_000, 1_000_000
+_TaskCount = Annotated[int, Field(gt=0, le=_MOST_TASKS)]
+_ClassCount = Annotated[int, Field(gt=0, le=_MOST_CLASSES)]
+_ImageCount = Annotated[int, Field(gt=0, le=1_000_000_000)]
+
+
+def at_most(count: int) -> AfterValidator:
+    """Limits the length of a list, in words that follow "it should be"."""
+
+    def check(items: list[Any]) -> list[Any]:
+        if len(items) > count:
+            raise ValueError(f"a list of at most {count:,}")
+        return items
+
+    return AfterValidator(check)
 
 
 class DataSettings(Settings):
     # The data's fingerprint decides whether a run may resume, so the data itself is free to move.
     source: Annotated[str, NEVER, LOCAL_PATH] = "digits"
-    """A folder of images, a CSV or TSV manifest, Parquet files, or `digits`, `cifar100`, `imagenet-r`, `domainnet`
-    or `core50`."""
+    """A folder of images, a CSV, TSV or JSON Lines manifest, Parquet files, or `digits`, `cifar100`, `imagenet-r`,
+    `domainnet` or `core50`."""
     split: PublishedSplit = "auto"
     """A benchmark's published split. With one, a `source` that is a path is a copy of that benchmark."""
     folders: str = "auto"
     """What the levels of a folder of images mean, such as `split/domain/class`. A level named `*` means nothing."""
     label_column: str = "auto"
-    """The column of a manifest or a Parquet file that holds the class."""
+    """The column of a manifest, a `metadata.csv` or a Parquet file that holds the class."""
     unreadable: Literal["refuse", "skip"] = "refuse"
     """What happens to images that cannot be read."""
     scenario: Literal["classes", "domains"] = "classes"
     """Each task brings new `classes`, or the same classes in new `domains`."""
-    domains: list[str] = Field(default=[])
+    domains: Annotated[list[str], at_most(_MOST_TASKS)] = Field(default=[])
     """Train on these domains only, in this order."""
-    test_domains: list[str] = Field(default=[])
+    test_domains: Annotated[list[str], at_most(_MOST_TASKS)] = Field(default=[])
     """Test on all images of these domains, and train on the others."""
-    tasks: PositiveInt | Literal["auto"] = 5
+    tasks: _TaskCount | Literal["auto"] = 5
     """How many tasks the classes or domains are divided into. 1 is joint training. `auto` is a manifest's own
     tasks, or one for each domain, or else 5 if that leaves each task two classes."""
-    first_task: PositiveInt | None = None
+    first_task: _ClassCount | None = None
     """The classes (or domains) in the first task. The rest are divided evenly among the other tasks."""
-    task_sizes: list[PositiveInt] = Field(default=[])
+    task_sizes: Annotated[list[_ClassCount], at_most(_MOST_TASKS)] = Field(default=[])
     """The number of classes (or domains) in each task."""
-    task_classes: list[Annotated[list[str], Field(min_length=1)]] = Field(default=[])
+    task_classes: Annotated[list[Annotated[list[str], Field(min_length=1)]], at_most(_MOST_TASKS)] = Field(default=[])
     """Each task's classes by name, such as `[[cat, dog], [fox, owl]]`."""
-    classes: PositiveInt | None = None
-    """Use only the first so many classes of the class order."""
+    classes: _ClassCount | None = None
+    """Use only this many classes, from the start of the class order."""
     class_order: Literal["shuffled", "sorted"] = "shuffled"
     """`shuffled` by the seed, as CPG does, or in the source's own `sorted` order."""
-    train_per_class: PositiveInt | None = None
-    """Use at most the first so many training images of a class, by file name; per domain where tasks are domains."""
-    test_per_class: PositiveInt | None = None
+    train_per_class: _ImageCount | None = None
+    """The most training images of a class, taken in order of file name; per domain where tasks are domains."""
+    test_per_class: _ImageCount | None = None
     """The same for test images."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of each class's training images that is held out to choose between runs. Sweeps default to 0.1."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
     """The share of each class that becomes the test split, where the source has none."""
-    split_seed: Annotated[int, Field(ge=0)] = 0
-    """Seeds that cut. It is apart from `seed`, so that all seeds are tested on the same images."""
+    split_seed: Annotated[int, Field(ge=0, le=2**64)] = 0
+    """The seed of that split. It is separate from `seed`, so that all seeds are tested on the same images."""
 
     @model_validator(mode="before")
     @classmethod

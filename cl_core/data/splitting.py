@@ -17,7 +17,7 @@ Rows = dict[Cell, np.ndarray]
 
 def split_rows(table: ImageTable, settings: DataSettings, classes: list[int], seed: int) -> dict[str, Rows]:
     """Each split's rows by cell, in the order of their file names."""
-    splits = _given_splits(table, settings)
+    splits = splits_in_use(table, settings)
     train, test, unsplit = (_by_cell(table, settings, splits == split) for split in (TRAIN, TEST, UNSPLIT))
     if unsplit:
         train, test = _hold_out(table, settings, unsplit, settings.test_share, settings.split_seed, "test")
@@ -32,7 +32,8 @@ def split_rows(table: ImageTable, settings: DataSettings, classes: list[int], se
     return {"train": train, "test": test, "validation": validation}
 
 
-def _given_splits(table: ImageTable, settings: DataSettings) -> np.ndarray:
+def splits_in_use(table: ImageTable, settings: DataSettings) -> np.ndarray:
+    """Each row's split before any is cut, SPARE for unreadable images and for domains that are not used."""
     splits = table.splits.copy()
     if settings.domains or settings.test_domains:
         codes = domain_column(table, settings).codes
@@ -57,17 +58,17 @@ def _by_cell(table: ImageTable, settings: DataSettings, chosen: np.ndarray) -> R
 def _hold_out(
     table: ImageTable, settings: DataSettings, cells: Rows, share: float, seed: int, purpose: str
 ) -> tuple[Rows, Rows]:
-    """(kept, held out), with an image of each cell on each side where it has two. Duplicates are never parted."""
+    """(remaining, held out), with an image of each cell on each side where it has two. Duplicates are never parted."""
     twins = np.arange(len(table.labels)) if table.twins is None else table.twins
     is_held: dict[int, bool] = {}
-    kept, held_out = {}, {}
+    remaining, held_out = {}, {}
     for (label, domain), rows in cells.items():
         images = twins[rows].tolist()
         within = () if domain is None else (domain_column(table, settings).names[domain],)
         is_held |= _draw(images, share, is_held, random_for(seed, purpose, table.class_names[label], *within))
         held = np.array([is_held[image] for image in images], bool)
-        kept[label, domain], held_out[label, domain] = rows[~held], rows[held]
-    return kept, held_out
+        remaining[label, domain], held_out[label, domain] = rows[~held], rows[held]
+    return remaining, held_out
 
 
 def _draw(images: list[int], share: float, decided: dict[int, bool], chooser: np.random.Generator) -> dict[int, bool]:

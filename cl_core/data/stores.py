@@ -1,33 +1,46 @@
-"""Where encoded images lie on disk. None is held in memory."""
+"""Opens encoded images by row, from their own files or from one packed file. None is held in memory."""
 
 import hashlib
 import io
+import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO, Self
 
 import numpy as np
 from PIL import Image
 
-from cl_core.data.cache import stamp
+from cl_core.data.cache import cache_folder, digest_of, sealed_folder, stamp
 from cl_core.data.decoding import Unreadable, decode
 from cl_core.errors import InputError
+
+
+def checksum_of(file: BinaryIO) -> int:
+    """The first 8 bytes of an image file's SHA-256."""
+    file.seek(0)
+    digest = hashlib.sha256()
+    while block := file.read(1 << 16):
+        digest.update(block)
+    return int.from_bytes(digest.digest()[:8])
 
 
 @dataclass(frozen=True)
 class EncodedStore(ABC):
     folder: Path
+    checksums: np.ndarray | None = field(default=None, kw_only=True)
+    """Per row, what went into the fingerprint. `open` refuses an image that no longer has it."""
 
     @abstractmethod
     def stream(self, row: int) -> BinaryIO:
-        """The image's file. Raises `Unreadable`."""
+        """Open the image's file. Raises `Unreadable`."""
 
     @abstractmethod
     def where(self, row: int) -> str:
-        """How a user finds it."""
+        """The image's path or row, for messages."""
 
     @abstractmethod
     def stamps(self) -> np.ndarray:
@@ -36,9 +49,15 @@ class EncodedStore(ABC):
     def open(self, row: int) -> Image.Image:
         try:
             with self.stream(row) as file:
-                return decode(file)
-        except Unreadable as reason:
-            raise InputError(f"{self.where(row)} can no longer be read: {reason}. Restore it, then resume.") from None
+                image = decode(file)
+                if self.checksums is not None and checksum_of(file) != self.checksums[row]:
+                    raise Unreadable("it has changed since the run started")
+                return image
+        except (Unreadable, OSError) as reason:
+            raise InputError(self._describe_loss(row, reason)) from None
+
+    def _describe_loss(self, row: int, reason: Exception) -> str:
+        return f"{self.where(row)} can no longer be read: {reason}. Restore it, then resume."
 
 
 @dataclass(frozen=True)
@@ -64,13 +83,16 @@ class FileStore(EncodedStore):
             raise Unreadable(f"it cannot be opened ({error.strerror})") from None
 
     def stamps(self) -> np.ndarray:
-        return np.fromiter(map(self._stamp, range(len(self.paths))), np.uint64, len(self.paths))
+        real_path = cache(os.path.realpath)  # workers may reach the same folder through other links
 
-    def _stamp(self, row: int) -> int:
-        try:
-            return int.from_bytes(hashlib.blake2b(ascii(stamp(self.where(row))).encode(), digest_size=8).digest())
-        except (OSError, ValueError):
-            return 0
+        def of_row(row: int) -> int:
+            folder, _, name = self.where(row).rpartition("/")
+            try:
+                return _stamp_number(f"{real_path(folder + '/')}/{name}")
+            except (OSError, ValueError):
+                return 0
+
+        return np.fromiter(map(of_row, range(len(self.paths))), np.uint64, len(self.paths))
 
 
 @dataclass(frozen=True)
@@ -106,4 +128,18 @@ class PackedStore(EncodedStore):
             raise Unreadable(f"its copy in {self.folder} cannot be opened ({error.strerror})") from None
 
     def stamps(self) -> np.ndarray:
-        return np.arange(len(self.offsets) - 1, dtype=np.uint64)  # the folder is named after its contents
+        return np.arange(len(self.offsets) - 1, dtype=np.uint64) ^ np.uint64(_stamp_number(self.folder / "images.bin"))
+
+    def _describe_loss(self, row: int, reason: Exception) -> str:
+        return f"The cache's copy of {self.where(row)} is damaged or gone. Delete {self.folder}, then resume."
+
+
+def packed_folder(key: str, pack: Callable[[Path], object], adopt: Callable[[Path], bool] = lambda _: False) -> Path:
+    """The cache's folder for a `PackedStore`, which `pack` makes if it is missing or any byte of it has changed."""
+    return sealed_folder(
+        cache_folder() / "packed" / key, pack, lambda folder: digest_of(sorted(folder.glob("[!.]*"))), adopt
+    )
+
+
+def _stamp_number(path: str | Path) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii(stamp(path)).encode(), digest_size=8).digest())

@@ -10,24 +10,30 @@ from pathlib import Path
 
 import numpy as np
 
-from cl_core.data.cache import cache_folder, cache_key, locked
-from cl_core.data.decoding import Unreadable, decode
+from cl_core.data.cache import cache_folder, cache_key, locked, read_entry, write_entry
+from cl_core.data.decoding import Scaling, Unreadable, decode, scaling_of
 from cl_core.data.progress import Report
-from cl_core.data.stores import EncodedStore
+from cl_core.data.stores import EncodedStore, checksum_of
 from cl_core.data.table import ImageTable
+from cl_core.data.text import counted, some
 
-_ENTRY = np.dtype([("stamp", "u8"), ("file", "u8"), ("pixels", "u8")])
+_ENTRY = np.dtype([("stamp", "u8"), ("file", "u8"), ("pixels", "u8"), ("scaling", "u1")])
 _THREADS = min(8, os.cpu_count() or 1)
 _ROWS_PER_THREAD = 64
+_SCALING_NOTES = {
+    Scaling.GUESSED: "would be almost black in the range of their type, and were scaled from a narrower one",
+    Scaling.POOR: "are almost black or partly clipped in 8 bits",
+}
 
 
 def surveyed(table: ImageTable, report: Report) -> ImageTable:
+    """The table with its fingerprint, duplicates and unreadable images filled in."""
     store = table.images
     if not isinstance(store, EncodedStore):
         return table
     entries = np.zeros(len(table.labels), _ENTRY)
     entries["stamp"] = store.stamps()
-    record = cache_folder() / "surveys" / f"{cache_key(store.folder)}.npy"
+    record = cache_folder() / "surveys" / f"{cache_key(store.folder.resolve())}.bin"
     unreadable: dict[int, str] = {}
     if not _recall(record, entries).all():
         with locked(record):
@@ -35,15 +41,30 @@ def surveyed(table: ImageTable, report: Report) -> ImageTable:
     twins = np.unique(entries["pixels"], return_inverse=True)[1]
     twins[list(unreadable)] = -1 - np.arange(len(unreadable))
     fingerprint = table.fingerprint or _fingerprint(table, entries["file"])
-    return replace(table, twins=twins, unreadable=unreadable, fingerprint=fingerprint)
+    if len(guessed := np.flatnonzero(entries["scaling"] == Scaling.GUESSED)):
+        fingerprint = cache_key(fingerprint, guessed.tolist())  # no run on their almost black pixels may resume
+    return replace(
+        table,
+        images=replace(store, checksums=entries["file"].copy()),
+        twins=twins,
+        unreadable=unreadable,
+        fingerprint=fingerprint,
+        notes=[*table.notes, *_scaling_notes(store, entries["scaling"])],
+    )
+
+
+def _scaling_notes(store: EncodedStore, scalings: np.ndarray) -> list[str]:
+    return [
+        f"16-bit or float pixels {what}, in {counted(len(rows), 'image')}: "
+        f"{some([store.where(row) for row in rows], 3)}. Convert them to 8 bits to choose the range yourself."
+        for scaling, what in _SCALING_NOTES.items()
+        if (rows := np.flatnonzero(scalings == scaling).tolist())
+    ]
 
 
 def _load(record: Path) -> np.ndarray:
-    """Sorted by stamp."""
-    try:
-        return np.load(record)
-    except (OSError, ValueError, EOFError):
-        return np.zeros(0, _ENTRY)
+    """The entries of earlier surveys, sorted by stamp."""
+    return np.frombuffer(read_entry(record) or b"", _ENTRY)
 
 
 def _recall(record: Path, entries: np.ndarray) -> np.ndarray:
@@ -57,7 +78,7 @@ def _recall(record: Path, entries: np.ndarray) -> np.ndarray:
 
 
 def _complete(store: EncodedStore, record: Path, entries: np.ndarray, report: Report) -> dict[int, str]:
-    """A failure is not remembered, since it may be the disk's and pass."""
+    """Examine the images that are not yet recorded. Failures are returned and not recorded, since they may pass."""
     known = _recall(record, entries)
     rows = np.flatnonzero(~known)
     unreadable: dict[int, str] = {}
@@ -69,12 +90,10 @@ def _complete(store: EncodedStore, record: Path, entries: np.ndarray, report: Re
                     known[share] = [row not in failures for row in share]
                     unreadable |= failures
                 report("Checking images", min(start + step, len(rows)), len(rows))
-    finally:  # an interrupted survey goes on from here
+    finally:  # an interrupted survey continues from here
         if known[rows].any():
-            draft = record.with_suffix(".draft.npy")
             merged = np.concatenate([_load(record), entries[rows[known[rows]]]])  # manifests may share a folder
-            np.save(draft, merged[np.argsort(merged["stamp"])])
-            draft.replace(record)
+            write_entry(record, merged[np.argsort(merged["stamp"])].tobytes())
     return unreadable
 
 
@@ -83,17 +102,13 @@ def _examine(store: EncodedStore, entries: np.ndarray, rows: np.ndarray) -> dict
     for row in rows.tolist():
         try:
             with store.stream(row) as file:
-                image = decode(file)
-                file.seek(0)
-                content = hashlib.sha256()
-                while block := file.read(1 << 16):
-                    content.update(block)
+                image, checksum = decode(file), checksum_of(file)
         except (Unreadable, OSError) as reason:
             failures[row] = str(reason)
             continue
         pixels = hashlib.sha256(repr(image.size).encode())
         pixels.update(image.tobytes())
-        entries["file"][row], entries["pixels"][row] = (int.from_bytes(d.digest()[:8]) for d in (content, pixels))
+        entries[row] = entries["stamp"][row], checksum, int.from_bytes(pixels.digest()[:8]), scaling_of(image)
     return failures
 
 

@@ -1,4 +1,4 @@
-"""The one form that every source of images takes."""
+"""The image table: the index of images, labels and splits that every source is read into."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,12 +17,12 @@ class ImageStore(Protocol):
         """The image as 8-bit RGB."""
 
     def where(self, row: int) -> str:
-        """How a user finds it."""
+        """The image's path or row, for messages."""
 
 
 @dataclass(frozen=True)
 class Column:
-    """A text per row, out of a few."""
+    """A categorical column: per row, an index into `names`."""
 
     codes: np.ndarray
     names: Sequence[str]
@@ -51,4 +51,8 @@ class ImageTable:
     layout: str = ""
     """How the source was read."""
     notes: Sequence[str] = ()
-    """What was passed over or assumed in reading it."""
+    """Warnings about what was left out or assumed in reading it."""
+    passed_over: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The files, folders, lines and columns of the source that gave no row, by reason."""
+    spare: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The rows that are SPARE, by reason."""

@@ -1,4 +1,4 @@
-"""Text as people save it: its encodings, and the order and spelling of names."""
+"""Decodes text files, and normalises, sorts and prints names."""
 
 import codecs
 import re
@@ -24,7 +24,7 @@ def decode_text(content: bytes) -> tuple[str, str]:
 
 
 def composed(name: str) -> str:
-    """macOS stores `é` as two characters, and other systems as one."""
+    """The name in Unicode's composed form: macOS stores `é` as two characters, and other systems as one."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -35,7 +35,7 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 
 
 def printable(text: str) -> str:
-    """File names may hold control characters, or bytes that are no text at all."""
+    """Escape the control characters and undecodable bytes that file names may hold."""
     return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
 
 

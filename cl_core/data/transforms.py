@@ -6,10 +6,11 @@ from typing import Annotated, Literal
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from cl_core.data.batch_transforms import draw_view, resample
+from cl_core.data.settings import at_most
 from cl_core.seeding import seeded
 from cl_core.settings import Settings
 
@@ -19,15 +20,15 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class ImageSettings(Settings):
-    augment: list[Augmentation] = Field(default=[])
+    augment: Annotated[list[Augmentation], at_most(32)] = Field(default=[])
     """Training augmentations, applied in this order. `crop` is a random resized crop; without it, training
     images are resized as test images are."""
-    batch_crop_from: PositiveInt | None = None
+    batch_crop_from: Annotated[int, Field(gt=0, le=1024)] | None = None
     """Loaders stretch training images to this side and apply the other augmentations, and `crop` and `flip` are then
     done in batches on the device. For CIFAR-100, 32 spares the loaders all resizing."""
     resize: Literal["stretch", "short-side"] = "stretch"
     """For evaluation: `stretch` the image to a square, or scale its `short-side`. The centre is then cut out."""
-    centre_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    centre_share: Annotated[float, Field(ge=0.1, le=1)] = 1.0
     """How much of the resized side that centre covers: 0.875 is 224 of 256."""
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     """For that resizing. The random crop is always bilinear."""
@@ -82,7 +83,7 @@ class Transform:
         return torch.from_numpy(np.array(view)).permute(2, 0, 1)
 
     def finish(self, images: Tensor, seeds: tuple[int, ...]) -> Tensor:
-        """What is left to do once the views are a batch of floats on the device."""
+        """Crop and flip a batch of floats on its device, if `batch_crop_from` left that undone."""
         if not (seeds and self._batch_side):
             return images
         return resample(images, [draw_view(seed, self._flip) for seed in seeds], self._size)

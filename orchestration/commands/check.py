@@ -1,14 +1,15 @@
 """`perennial check`: read a recipe and its data, and train nothing."""
 
 import os
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from cl_core.data.findings import find_duplicates
+from cl_core.data.findings import find_duplicates, unused_rows
 from cl_core.data.scenario import Scenario, build_scenario, describe_unreadable
 from cl_core.data.sources import open_source
-from cl_core.data.table import UNSPLIT
-from cl_core.data.text import counted, printable
+from cl_core.data.table import UNSPLIT, ImageTable
+from cl_core.data.text import counted, printable, some
 from cl_core.errors import InputError
 from cl_core.models.hub import HubUnreachable
 from cl_core.models.loading import check_backbone
@@ -27,10 +28,11 @@ _SUMMARY = (
     "train.lr",
     "seed",
 )
+_MOST_NAMED = 20
 
 
 def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario:
-    """Print the classes, the tasks and what is wrong with the images. Raises `InputError` if they cannot be used."""
+    """Print what was read and passed over, the classes and the tasks. Raises `InputError` if the data is unusable."""
     layers = [*recipe_layers(recipe), override_layer(overrides)]
     config = resolve(layers)
     with Terminal() as terminal:
@@ -41,15 +43,14 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
             terminal.warn(str(error))
         with ProgressBar() as report:
             table = open_source(config.data, report)
-        terminal.say(printable(f"{config.data.source}: {counted(len(table.labels), 'image')}, read as {table.layout}"))
-        for note in table.notes:
-            terminal.warn(printable(note))
+        _show_source(terminal, config.data.source, table)
         refusal = describe_unreadable(table) if table.unreadable and config.data.unreadable == "refuse" else None
         try:  # the rest is still worth seeing when images are unreadable
             scenario = build_scenario(table, config.data.model_copy(update={"unreadable": "skip"}), config.seed)
         except InputError as error:
             raise InputError(refusal or str(error)) from None
         _show_counts(terminal, config, scenario)
+        _show_unused(terminal, config, scenario)
         _show_duplicates(terminal, scenario)
         if refusal:
             raise InputError(refusal)
@@ -69,6 +70,26 @@ def _show_settings(terminal: Terminal, config: Config, layers: list[Layer]) -> N
     deciding = {key: layer for layer in layers for key in layer.values}
     if inferred := [f"{key}={values[key]}" for key, layer in deciding.items() if layer.inferred and key in values]:
         terminal.say(f"Inferred, not published: {' '.join(inferred)}")
+
+
+def _show_source(terminal: Terminal, source: str, table: ImageTable) -> None:
+    terminal.say(printable(f"{source}: {counted(len(table.labels), 'image')}, read as {table.layout}"))
+    _show_by_reason(terminal, "Passed over:", table.passed_over, _MOST_NAMED)
+    for note in table.notes:
+        terminal.warn(printable(note))
+
+
+def _show_unused(terminal: Terminal, config: Config, scenario: Scenario) -> None:
+    unused = unused_rows(scenario, config.data)
+    places = {reason: [scenario.table.images.where(row) for row in rows] for reason, rows in unused.items()}
+    _show_by_reason(terminal, "Read, but not used:", places, 3)
+
+
+def _show_by_reason(terminal: Terminal, heading: str, names: Mapping[str, Sequence[str]], most: int) -> None:
+    if names:
+        terminal.say(heading)
+    for reason, members in names.items():
+        terminal.say(printable(f"  {reason} ({len(members):,}): {some(members, most)}"))
 
 
 def _show_counts(terminal: Terminal, config: Config, scenario: Scenario) -> None:

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from cl_core.data.sources.folders import UNDECODED_IMAGES
-from cl_core.data.sources.walking import walk
+from cl_core.data.indexing.walking import UNDECODED_IMAGES, walk
 from cl_core.data.text import printable
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides

@@ -39,6 +39,43 @@ def test_check_prints_classes_tasks_and_counts(capsys):
     assert "4 classes in 2 tasks; images: 12 train, 12 test." in text and "warning" not in text
 
 
+def test_check_accounts_for_every_file_and_every_image(capsys):
+    write_images("photos", ["val/no"], 2)
+    for name in ("README.md", "train/no/DSC1.ARW", "train/.DS_Store"):
+        write_file(f"photos/{name}", b"")
+    orchestration.check("cpg/custom", SOURCE | {"data": {"classes": 2, "class_order": "sorted", "train_per_class": 2}})
+    text = printed(capsys)
+    for part in (
+        "26 images, read as",
+        "left by an operating system or a tool (1): train/.DS_Store",
+        "not images (1): README.md",
+        "in formats that are not read (1): train/no/DSC1.ARW",
+        "images: 4 train, 6 test",
+        "in a validation split beside a test split (2)",
+        "of classes that are in no task (12)",
+        "beyond data.train_per_class or data.test_per_class (2)",
+    ):
+        assert part in text
+
+
+@pytest.mark.parametrize(
+    ("setting", "limit"),
+    [
+        ("images.centre_share=0.00001", "greater than or equal to 0.1"),
+        ("images.batch_crop_from=1000000", "less than or equal to 1024"),
+        ("images.augment=" + "jitter," * 5000, "a list of at most 32"),
+        (f"data.tasks={10**12}", "less than or equal to 100000"),
+        (f"data.task_sizes=2,{10**30}", "less than or equal to 1000000"),
+        (f"data.first_task={10**30}", "less than or equal to 1000000"),
+        (f"data.test_per_class={10**30}", "less than or equal to 1000000000"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_setting_past_its_limit_is_refused_with_its_key_and_the_limit(setting, limit):
+    with pytest.raises(InputError, match=rf"^{setting.partition('=')[0]} is .* should be {limit}\b"):
+        orchestration.check("cpg/custom", ["data.source=photos", "images.augment=crop", setting])
+
+
 def test_check_warns_of_duplicates_and_empty_classes(capsys):
     write_file("photos/test/no/copy\x1b.png", png("train/NA/0.png"))
     Path("photos/train/fox").mkdir()

@@ -11,10 +11,10 @@ import numpy as np
 from cl_core.data.benchmarks.archives import files_in
 from cl_core.data.benchmarks.downloading import Published
 from cl_core.data.benchmarks.locating import archive_of
-from cl_core.data.cache import cache_folder, cache_key, made_once, stamp
+from cl_core.data.cache import cache_key, stamp
+from cl_core.data.indexing.columns import tabulate
 from cl_core.data.progress import Report
-from cl_core.data.sources.columns import tabulate
-from cl_core.data.stores import PackedStore
+from cl_core.data.stores import PackedStore, packed_folder
 from cl_core.data.table import ImageTable
 from cl_core.errors import InputError
 
@@ -43,11 +43,21 @@ def read(copy: Path | None, report: Report) -> ImageTable:
         except (KeyError, TypeError, ValueError, IndexError, AttributeError, EOFError, pickle.PickleError) as error:
             raise InputError(f"{copy or ARCHIVE.name} is not CIFAR-100's Python version: {error}.") from None
 
-    key = cache_key(*(stamp(unpacked / name) for name in _PICKLES)) if unpacked else cache_key(ARCHIVE.checksum)
-    folder = made_once(cache_folder() / "packed" / key, convert)
+    origin = [stamp((unpacked / name).resolve()) for name in _PICKLES] if unpacked else [ARCHIVE.checksum]
+    folder = packed_folder(cache_key(*origin), convert, adopt=_is_complete)
     index = json.loads((folder / "index.json").read_bytes())
     store = PackedStore.at(folder, [(f"CIFAR-100's {split}", index["splits"].count(split)) for split in _SPLITS])
     return tabulate("cifar100", store, **index, layout="CIFAR-100 with its official split")
+
+
+def _is_complete(folder: Path) -> bool:
+    try:
+        rows = len(json.loads((folder / "index.json").read_bytes())["paths"])
+        offsets = np.arange(rows + 1) * (len(_PPM_HEADER) + 3 * 32 * 32)
+        has_all_pixels = (folder / "images.bin").stat().st_size == offsets[-1]
+        return has_all_pixels and np.array_equal(PackedStore.at(folder, []).offsets, offsets)
+    except (OSError, ValueError, EOFError):
+        return False
 
 
 def _unpacked(copy: Path) -> Path | None:

@@ -7,9 +7,9 @@ import numpy as np
 
 from cl_core.data.benchmarks.downloading import Published
 from cl_core.data.benchmarks.locating import locate
+from cl_core.data.indexing.folders import read_folders
+from cl_core.data.indexing.walking import walk
 from cl_core.data.progress import Report
-from cl_core.data.sources.folders import read_folders
-from cl_core.data.sources.walking import walk
 from cl_core.data.table import TEST, TRAIN, ImageTable
 
 ARCHIVE = Published(

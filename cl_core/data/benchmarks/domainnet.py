@@ -1,11 +1,12 @@
 """The 200 classes of DomainNet (Peng et al., 2019) that CPG's lists name, over all six domains."""
 
+from collections.abc import Container
 from pathlib import Path
 
 from cl_core.data.benchmarks.downloading import Published
 from cl_core.data.benchmarks.locating import cpg_list, locate, read_list
+from cl_core.data.indexing.columns import tabulate
 from cl_core.data.progress import Report
-from cl_core.data.sources.columns import tabulate
 from cl_core.data.stores import FileStore
 from cl_core.data.table import ImageTable
 from cl_core.errors import InputError
@@ -39,10 +40,7 @@ def read(copy: Path | None, report: Report) -> ImageTable:
             splits[path], numbers[path.split("/")[1]] = split, int(number)
     paths = sorted(splits)
     domains, labels, names = zip(*(path.split("/") for path in paths), strict=True)
-    roots = {
-        domain: locate(ARCHIVES[domain], domain, f"*/{domain}_*", copy, report, only=splits)
-        for domain in sorted(set(domains))
-    }
+    roots = {domain: _root(domain, copy, report, splits) for domain in sorted(set(domains))}
     files = [f"{roots[domain]}/{label}/{name}" for domain, label, name in zip(domains, labels, names, strict=True)]
     return tabulate(
         copy or "domainnet",
@@ -54,3 +52,13 @@ def read(copy: Path | None, report: Report) -> ImageTable:
         layout="DomainNet with CPG's classes and split",
         classes=sorted(numbers, key=numbers.__getitem__),
     )
+
+
+def _root(domain: str, copy: Path | None, report: Report, listed: Container[str]) -> Path:
+    """The folder that holds a domain's class folders."""
+    # Archive managers unpack clipart.zip to clipart/clipart.
+    for folder in (copy / domain / domain, copy / domain) if copy else ():
+        if any(folder.glob("*/*")):
+            return folder
+    sign = "*/[0-9]*.png" if domain == "quickdraw" else f"*/{domain}_*"
+    return locate(ARCHIVES[domain], domain, sign, copy, report, only=listed)

@@ -1,4 +1,4 @@
-"""Fetches a published file into the cache once, going on where a connection broke, and verifies it."""
+"""Fetches a published file into the cache once, continuing where a connection broke, and verifies it."""
 
 import hashlib
 import time
@@ -75,7 +75,7 @@ def _download(published: Published, file: Path, report: Report) -> None:
             if fruitless == _FRUITLESS_TRIES or status in range(400, 500):
                 cause = f"the server answered {status}" if status else "no connection, or it broke"
                 raise InputError(
-                    f"{published.url} could not be downloaded ({cause}). Run the command again to go on, or fetch "
+                    f"{published.url} could not be downloaded ({cause}). Run the command again to continue, or fetch "
                     f"it elsewhere and save it as {file}. A copy of the data set can be named in data.source."
                 ) from None
             time.sleep(_SECONDS_BETWEEN_TRIES * fruitless)

@@ -3,13 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from cl_core.data.benchmarks.downloading import Published
 from cl_core.data.benchmarks.locating import cpg_list, locate, read_list
+from cl_core.data.indexing.columns import tabulate
+from cl_core.data.indexing.walking import walk
 from cl_core.data.progress import Report
-from cl_core.data.sources.columns import tabulate
-from cl_core.data.sources.walking import walk
 from cl_core.data.stores import FileStore
 from cl_core.data.table import ImageTable
 
@@ -27,7 +25,7 @@ _DRAW_SEED, _DRAWN_TRAIN_SHARE = 42, 0.8
 
 
 def read(copy: Path | None, report: Report) -> ImageTable:
-    """With CPG's lists."""
+    """Read it with the split of CPG's lists."""
     root = _root(copy, report)
     splits = {path.strip(): split for split, listed in LISTS.items() for path in read_list(listed, copy, report)}
     texts = {line.split()[0]: line.split(maxsplit=1)[1].strip() for line in read_list(NAMES, copy, report)}
@@ -35,7 +33,8 @@ def read(copy: Path | None, report: Report) -> ImageTable:
 
 
 def read_with_drawn_split(copy: Path | None, report: Report) -> ImageTable:
-    """As EvoPrompt's program draws it: a seeded permutation of the sorted files, not stratified."""
+    """Read it with EvoPrompt's split: a seeded permutation of the sorted files, not stratified."""
+    import torch
     from timm.data import ImageNetInfo
 
     root = _root(copy, report)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from cl_core.data.benchmarks.archives import unpack
 from cl_core.data.benchmarks.downloading import Published, obtain, verified
-from cl_core.data.cache import cache_folder, cache_key, made_once
+from cl_core.data.cache import cache_folder, cache_key, sealed_folder
+from cl_core.data.indexing.walking import walk
 from cl_core.data.progress import Report
 from cl_core.errors import InputError
 
@@ -36,7 +37,7 @@ def archive_of(published: Published, copy: Path | None, report: Report) -> Path:
 def locate(
     published: Published, top: str, sign: str, copy: Path | None, report: Report, only: Container[str] | None = None
 ) -> Path:
-    """The folder `top` of the archive."""
+    """The archive's folder `top`, unpacked into the cache unless the copy has it."""
     if copy and (found := unpacked_copy(copy, top, sign)):
         return found
     if copy and not (copy.suffix == Path(published.name).suffix or (copy / published.name).is_file()):
@@ -45,4 +46,12 @@ def locate(
             "If it is not this benchmark in its official layout, set data.split=auto."
         )
     target = cache_folder() / "unpacked" / f"{top}-{cache_key(published.checksum)[:12]}"
-    return made_once(target, lambda draft: unpack(archive_of(published, copy, report), draft, report, only)) / top
+
+    def make(draft: Path) -> None:
+        unpack(archive_of(published, copy, report), draft, report, only)
+
+    return sealed_folder(target, make, _names_and_sizes, adopt=lambda folder: bool(walk(folder).images)) / top
+
+
+def _names_and_sizes(folder: Path) -> str:
+    return cache_key([(path, (folder / path).stat().st_size) for path in walk(folder).images])

@@ -2,33 +2,34 @@
 
 import difflib
 import os
+from dataclasses import replace
 from pathlib import Path
 
+from cl_core.data.benchmarks import benchmark_of, read_benchmark
+from cl_core.data.indexing.walking import Tree, account_for, walk
 from cl_core.data.progress import Report, unreported
 from cl_core.data.settings import DataSettings
+from cl_core.data.sources.digits import read_digits
+from cl_core.data.sources.image_folder import metadata_files, read_image_folder
+from cl_core.data.sources.manifest import read_manifest
+from cl_core.data.sources.parquet import describe_missing_shards, holds_images, read_parquet
+from cl_core.data.stores import FileStore
+from cl_core.data.survey import surveyed
 from cl_core.data.table import ImageTable
 from cl_core.errors import InputError
 
 READING = {"source", "split", "folders", "label_column"}
 """The settings that decide the table."""
 _NAMED = ("digits", "cifar100", "imagenet-r", "domainnet", "core50")
-_MANIFESTS = (".csv", ".tsv", ".tab", ".txt")
+_MANIFESTS = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
 
 
 def open_source(settings: DataSettings, report: Report = unreported) -> ImageTable:
-    from cl_core.data.survey import surveyed
-
+    """Read the source into a table, and check every image that is new or has changed."""
     return surveyed(_read(settings, report), report)
 
 
 def _read(settings: DataSettings, report: Report) -> ImageTable:
-    from cl_core.data.benchmarks import benchmark_of, read_benchmark
-    from cl_core.data.sources.digits import read_digits
-    from cl_core.data.sources.folders import read_folders
-    from cl_core.data.sources.manifest import read_manifest
-    from cl_core.data.sources.parquet import holds_images, read_parquet
-    from cl_core.data.sources.walking import walk
-
     def refuse(*keys: str, because: str) -> None:
         if changed := settings.changed(*keys):
             raise InputError(f"data.{changed[0]} would be ignored, because {settings.source} {because}. Remove it.")
@@ -46,19 +47,36 @@ def _read(settings: DataSettings, report: Report) -> ImageTable:
         return read_manifest(path, settings.label_column)
     if path.suffix.lower() == ".parquet" and not path.is_dir():
         refuse("folders", because="is a Parquet file")
-        return read_parquet(path.parent, [path.name], settings.label_column, report)
+        table = read_parquet(path.parent, [path.name], settings.label_column, report)
+        if problem := describe_missing_shards(path.parent, [path.name]):
+            return replace(table, notes=[*table.notes, f"{problem} Name their folder to read all."])
+        return table
     if not path.is_dir():
         raise InputError(
-            f"data.source is {path}, which is not a folder, a CSV or TSV manifest or a Parquet file. "
+            f"data.source is {path}, which is not a folder, a CSV, TSV or JSON Lines manifest or a Parquet file. "
             "Unpack an archive, or save a spreadsheet as CSV."
         )
     tree = walk(path)
+    metadata = metadata_files(tree)
     shards = [file for file in tree.other_files if file.lower().endswith(".parquet")]
     if shards and (not tree.images or holds_images(path / shards[0])):
         refuse("folders", because="holds Parquet files")
-        return read_parquet(path, shards, settings.label_column, report)
-    refuse("label_column", because="is a folder of images")
-    return read_folders(tree, settings.folders)
+        return _read_shards(tree, shards, settings.label_column, report)
+    if not metadata:
+        refuse("label_column", because="is a folder of images without a metadata.csv")
+    elif settings.changed("folders"):
+        refuse("label_column", because="is read by data.folders")
+    return read_image_folder(tree, settings.folders, settings.label_column)
+
+
+def _read_shards(tree: Tree, shards: list[str], label_column: str, report: Report) -> ImageTable:
+    if problem := describe_missing_shards(tree.root, shards):
+        raise InputError(f"{problem} Keep one whole set, or take the -of- out of their names to read them as they are.")
+    table = read_parquet(tree.root, shards, label_column, report)
+    paths = table.images.paths if isinstance(table.images, FileStore) else ()
+    listed = [os.path.normpath(path).removeprefix(f"{tree.root}/") for path in paths]
+    notes, passed_over = account_for(tree, [*shards, *listed], "that no Parquet file lists")
+    return replace(table, notes=[*table.notes, *notes], passed_over={**table.passed_over, **passed_over})
 
 
 def _existing(source: str) -> Path:

@@ -108,6 +108,17 @@ def test_a_copy_of_cifar_is_used_without_a_download(server, cifar, source):
     assert own == contents(scenario_of("cifar100"))
 
 
+@pytest.mark.parametrize("damaged", [None, "images.bin", "offsets.npy", "index.json"])
+def test_cifar_in_a_cache_without_seals_is_fetched_again_only_if_it_is_damaged(server, cifar, damaged):
+    before = contents(scenario_of("cifar100"))
+    shutil.rmtree("cache/downloads")
+    (seal,) = Path("cache/packed").glob("*/.seal")
+    seal.unlink()
+    if damaged:
+        os.truncate(seal.with_name(damaged), 100)
+    assert contents(scenario_of("cifar100")) == before and len(server.asked) == (2 if damaged else 1)
+
+
 def test_a_pickle_that_is_not_cifar_runs_no_code():
     class MakesAFolder:
         def __reduce__(self):
@@ -158,6 +169,13 @@ def test_a_copy_of_imagenet_r_is_the_same_data_as_the_download(server, rendition
     assert own.table.fingerprint == of_recipe("cpg/imagenet-r-10", tasks=1).table.fingerprint
 
 
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: os.truncate(file, 50)])
+def test_a_damaged_unpacked_benchmark_is_unpacked_again(renditions, damage):
+    before = of_recipe("linear-probe/imagenet-r-10", tasks=1)
+    damage(Path(before.table.images.where(3)))
+    assert of_recipe("linear-probe/imagenet-r-10", tasks=1).table.fingerprint == before.table.fingerprint
+
+
 def test_other_images_are_not_taken_for_a_benchmark(server):
     write_file("photos/cat/0.jpg", png("cat"))
     with pytest.raises(InputError, match=r"neither imagenet-r.tar nor .* set data.split=auto"):
@@ -167,18 +185,24 @@ def test_other_images_are_not_taken_for_a_benchmark(server):
 
 def test_domainnet_unpacks_only_the_listed_images_and_orders_classes_as_the_lists_do(server, monkeypatch):
     numbers = {"pickup_truck": 0, "axe": 1}
+
+    def path_of(domain, name, n):
+        return f"{domain}/{name}/" + (
+            f"642223821343948{n}.png" if domain == "quickdraw" else f"{domain}_221_{n:06}.jpg"
+        )
+
     for domain in list(domainnet.ARCHIVES):
-        paths = [f"{domain}/{name}/{domain}_{n}.jpg" for name in [*numbers, "unlisted"] for n in range(3)]
+        paths = [path_of(domain, name, n) for name in [*numbers, "unlisted"] for n in range(3)]
         monkeypatch.setitem(domainnet.ARCHIVES, domain, server.publish(f"{domain}.zip", zipped(paths)))
     for n, split in enumerate(["train", "test"]):
-        lines = [f"{d}/{name}/{d}_{n}.jpg {number}\n" for d in domainnet.ARCHIVES for name, number in numbers.items()]
+        lines = [f"{path_of(d, name, n)} {number}\n" for d in domainnet.ARCHIVES for name, number in numbers.items()]
         monkeypatch.setitem(domainnet.LISTS, split, server.publish(f"{split}.txt", "".join(lines).encode()))
     scenario = of_recipe("cpg/domainnet-10", tasks=2, class_order="sorted")
     assert scenario.class_texts == ["pickup truck", "axe"]
     assert sizes(scenario, "train") == sizes(scenario, "test") == [6, 6]
-    assert len(list(Path("cache").rglob("*.jpg"))) == 24
+    assert len(list(Path("cache").rglob("*.[jp][pn]g"))) == 24
     for domain in domainnet.ARCHIVES:
-        shutil.unpack_archive(f"cache/downloads/{domain}.zip", "mine")
+        shutil.unpack_archive(f"cache/downloads/{domain}.zip", "mine/real" if domain == "real" else "mine")
     own = of_recipe("cpg/domainnet-10", tasks=2, class_order="sorted", source="mine")
     assert contents(own) == contents(scenario) and "/mine/" in own.table.images.where(0)
 
@@ -200,8 +224,10 @@ def test_core50_trains_on_eight_sessions_and_tests_on_three(server, monkeypatch)
 def test_the_authors_lists_have_our_checksums_and_the_papers_counts(benchmark, train, test):
     shutil.copytree(shared("splits"), "mine", copy_function=shutil.copyfile)
     Path("mine").chmod(0o700)
-    for path in ["imagenet-r/n01/a.jpg", *(f"{domain}/axe/{domain}_1.jpg" for domain in domainnet.ARCHIVES)]:
-        write_file(f"mine/{path}", b"")
+    listed = Path("mine", benchmark.LISTS["test"].name).read_text().split()
+    one_per_folder = {path.partition("/")[0]: path for path in listed if "/" in path}.values()
+    files = [write_file(Path("mine", path).absolute(), b"") for path in one_per_folder]
     table = benchmark.read(Path("mine").absolute(), unreported)
+    assert set(map(str, files)) <= set(map(table.images.where, range(len(table.labels))))
     assert (len(table.class_names), (table.splits == TRAIN).sum(), (table.splits == TEST).sum()) == (200, train, test)
     assert len(table.class_texts) == (200 if benchmark is imagenet_r else 0)

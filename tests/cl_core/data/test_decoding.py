@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cl_core.data.decoding import Unreadable, decode
+from cl_core.data.decoding import Scaling, Unreadable, decode, scaling_of
 from tests.image_files import pixels_of, png
 
 COLOUR = pixels_of("colour")[:6]
@@ -54,6 +54,51 @@ def test_a_palette_is_looked_up(kind):
 )
 def test_greyscale_of_any_depth_is_scaled_and_not_clipped(values, kind):
     assert (decoded(Image.fromarray(values), kind) == GREY[:, :, None]).all()
+
+
+def png_of_16_bit_colour(values):
+    """Pillow cannot write one."""
+
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0)
+    lines = b"".join(b"\0" + line.astype(">u2").tobytes() for line in values)
+    return png("a")[:8] + chunk(header) + chunk(b"IDAT" + zlib.compress(lines)) + chunk(b"IEND")
+
+
+@pytest.mark.parametrize("white", [255, 4095])
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_few_bits_in_a_16_bit_file_are_scaled_from_their_own_range(white, kind):
+    values = (GREY * (white / 255)).round().astype(np.uint16)
+    assert (decoded(Image.fromarray(values), kind) == GREY[:, :, None]).all()
+
+
+@pytest.mark.parametrize(("white", "scaling"), [(255, "GUESSED"), (4095, "GUESSED"), (65535, "PLAIN")])
+def test_16_bit_colour_is_scaled_likewise(white, scaling):
+    image = decode(io.BytesIO(png_of_16_bit_colour((COLOUR * (white / 255)).round())))
+    assert (np.asarray(image) == COLOUR).all() and scaling_of(image) == Scaling[scaling]
+
+
+def test_a_dark_image_that_was_widened_to_16_bits_stays_dark():
+    assert (decoded(Image.fromarray((GREY // 20).astype(np.uint16) * 257), "PNG") == GREY[:, :, None] // 20).all()
+
+
+@pytest.mark.parametrize(("white", "outlier"), [(1, 1.02), (1, 7), (1, np.inf), (255, 261)])
+def test_one_float_pixel_above_white_is_clipped_and_darkens_no_other(white, outlier):
+    values, expected = GREY.astype(np.float32) * np.float32(white / 255), GREY.copy()
+    values[2, 3], expected[2, 3] = outlier, 255
+    assert (decoded(Image.fromarray(values), "TIFF") == expected[:, :, None]).all()
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (6, 1)])
+def test_heic_is_read_upright(orientation, turns):
+    upright = np.zeros((64, 128, 3), np.uint8)
+    upright[:, :64], upright[:, 64:] = (200, 40, 40), (40, 40, 200)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    result = decoded(Image.fromarray(np.rot90(upright, turns)), "HEIF", exif=exif.tobytes(), quality=95)
+    assert result.shape == upright.shape and np.abs(result.astype(int) - upright).mean() < 3
 
 
 def test_transparent_pixels_are_white_whatever_colour_they_hide():

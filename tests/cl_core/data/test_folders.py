@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from cl_core.errors import InputError
-from tests.image_files import contents, places, png, scenario_of, sizes, write_file, write_images
+from tests.image_files import contents, pixels_of, places, png, scenario_of, sizes, write_file, write_images
 
 
 def crossed(*levels):
@@ -31,6 +31,7 @@ PETS, SPLITS, STYLES = ["cat", "dog"], ["train", "test"], ["art", "photo"]
         (crossed(STYLES, SPLITS, PETS), "domain/split/class", 20, 20),
         (crossed(["unzipped"], SPLITS, PETS), "*/split/class", 10, 10),
         (crossed(PETS, ["images"]), "class/*", 8, 2),
+        (crossed(PETS, ["train_images", "test_images"]), "class/split", 10, 10),
     ],
 )
 def test_usual_layouts_are_recognised(folders, layout, train, test):
@@ -38,6 +39,84 @@ def test_usual_layouts_are_recognised(folders, layout, train, test):
     scenario = scenario_of("data")
     assert (scenario.table.layout, scenario.class_names) == (f"folders {layout}", PETS)
     assert (sizes(scenario, "train"), sizes(scenario, "test")) == ([train], [test])
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set", "test_set"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("cars_train", "cars_test"),
+        ("train2017", "val2017"),
+        ("TrainData", "TestData"),
+        ("trainset", "testset"),
+        ("Training Images", "Evaluation Images"),
+        ("trainval", "test"),
+        ("train_augmented", "test"),
+    ],
+)
+def test_the_usual_names_of_split_folders_keep_test_images_out_of_training(train, test):
+    write_images("data", crossed([train], PETS), 4)
+    given = write_images("data", crossed([test], PETS), 3)
+    scenario = scenario_of("data")
+    assert places(scenario, scenario.tasks[0].rows["test"]) == [str(Path("data", path).absolute()) for path in given]
+    assert (scenario.class_names, sizes(scenario, "train"), scenario.table.notes) == (PETS, [8], [])
+
+
+@pytest.mark.parametrize("inner", ["", "/images"])
+def test_classes_that_only_mention_a_split_stay_classes(inner):
+    names = ["bullet_train", "cat", "test_tube", "train_station"]
+    write_images("data", [name + inner for name in names])
+    scenario = scenario_of("data")
+    assert (scenario.class_names, scenario.table.notes) == (names, [])
+
+
+@pytest.mark.parametrize(
+    ("folders", "named"),
+    [
+        (crossed(["learn", "test"], PETS), "in test,"),
+        (["cat_train", "cat_test", "dog_train"], "in cat_test, cat_train,"),
+    ],
+)
+def test_folders_that_may_be_splits_and_are_pooled_are_named(folders, named):
+    write_images("data", folders)
+    (note,) = scenario_of("data").table.notes
+    assert f"{named} which may be meant as splits" in note
+
+
+def test_stated_levels_join_several_folders_of_a_split():
+    write_images("data", crossed(["train_1", "train_2", "test"], PETS))
+    assert sizes(scenario_of("data", folders="split/class"), "train") == [20]
+
+
+def test_classes_and_images_with_unusual_names_are_read():
+    write_images("data", [".308", ".22 LR", "9mm"], 2)
+    write_file("data/9mm/IMG_0007", png("no extension"))
+    for name in ("scan.jp2", "IMG_0008.HEIC"):
+        Image.fromarray(pixels_of(name)).save(f"data/9mm/{name}")
+    table = scenario_of("data").table
+    assert (table.class_names, table.notes, table.passed_over) == (["9mm", ".22 LR", ".308"], [], {})
+    assert table.names[4:] == ["0.png", "1.png", "IMG_0007", "IMG_0008.HEIC", "scan.jp2"]
+
+
+def test_every_file_is_read_or_passed_over_with_its_reason():
+    write_images("data", PETS)
+    expected = {
+        "outside the class folders": ["cover.png"],
+        "hidden images, or hidden folders that hold some": [".NET/", "cat/.old.png"],
+        "hidden, and no images": [".gitattributes"],
+        "left by an operating system or a tool": ["cat/._0.png", "cat/.ipynb_checkpoints/"],
+        "not images": ["LICENSE", "dog/0.xml"],
+        "in formats that are not read": ["cat/DSC1.ARW", "dog/1.png_large", "dog/IM0001", "dog/clip.mov"],
+    }
+    for path in (path for paths in expected.values() for path in paths):
+        is_text = path in ("LICENSE", "dog/IM0001")
+        write_file(f"data/{path}0.png" if path.endswith("/") else f"data/{path}", "text" if is_text else png(path))
+    Path("data/fox").symlink_to("unmounted/fox")
+    table = scenario_of("data").table
+    assert len(table.labels) == 10 and table.passed_over == expected | {"broken links": ["fox"]}
+    named = ["cover.png", ".NET/, cat/.old.png", "broken: fox", "4 files in formats that are not read: cat/DSC1.ARW"]
+    assert all(name in note for name, note in zip(named, table.notes, strict=True))
 
 
 def test_a_class_may_be_called_train():
@@ -54,11 +133,11 @@ def test_beside_a_test_folder_val_is_left_out_with_a_note():
 
 def test_loose_images_empty_classes_and_other_formats_are_noted():
     write_images("data", ["train/cat", "train/dog", "test"])
-    write_file("data/train/fox/1.HEIC", b"")
+    write_file("data/train/fox/1.CR3", b"")
     scenario = scenario_of("data")
     assert (scenario.class_names, sizes(scenario, "test")) == (PETS, [2])
     loose, foreign, empty = scenario.table.notes
-    assert "5 images outside" in loose and "fox/1.HEIC" in foreign and "1 empty class" in empty and "fox" in empty
+    assert "5 images outside" in loose and "fox/1.CR3" in foreign and "1 empty class" in empty and "fox" in empty
 
 
 def test_litter_links_and_spellings_change_nothing():
@@ -107,6 +186,9 @@ def test_class_names_stay_text_and_numbers_in_them_sort_by_value():
         (["train/cat", "train/dog", "test/cat"], "Class 'dog' .* has no test image"),
         (["train/cat", "test/dog", "test/cat"], "Class 'dog' .* has no train image"),
         (crossed(["val", "test"], PETS), "none for training"),
+        (crossed(["seg_train", "seg_test", "seg_pred"], PETS), "'seg_pred' among its splits"),
+        (crossed(["art_train", "art_test", "photo_train"], PETS), "several folders for one split, among art_test"),
+        ([".NET", ".org"], r"(?s)has no images.*hidden images, in .NET/, .org/"),
     ],
 )
 def test_an_unclear_layout_is_refused_with_its_cause(folders, message):

@@ -32,6 +32,7 @@ AS_SAVED = {
     "backslashes": lambda text: text.replace("/", "\\").replace("\ntest", "\n.\\test"),
     "absolute paths": lambda text: text.replace("\nt", f"\n{Path('data').absolute()}/t"),
     "other headings": lambda text: text.replace("path,label", "File Name,class"),
+    "split phrases": lambda text: text.replace(",test", ",Test set").replace(",train", ",training_data"),
     "val": lambda text: text.replace(",test", ",val"),
     "quotes and spaces": each_line(lambda line: ", ".join(f'"{cell} "' for cell in line.split(","))),
     "other columns": each_line(lambda line: ",".join(["", *reversed(line.split(",")), "note", ""])),
@@ -58,6 +59,11 @@ def test_a_manifest_as_people_save_it_gives_the_same_as_the_folders(clean, form)
         ("0.png,NA,train", "0.png,N,A,train", "Line 4 .* more cells than the header"),
         ("0.png,NA,train", '0.png,"NA,train', "Line 4 .* Check its quotes"),
         ("0.png,NA,train", "0.png,na,train", "'NA' and 'na', which differ only in letter case"),
+        ("0.png,NA,train", "0.png,#N/A,train", "Line 4 of .*list.csv has the spreadsheet error #N/A as its label"),
+        ("0.png,NA,train", "0.png,#BEZUG!,train", "Line 4 .* spreadsheet error"),
+        ("0.png,NA,train", "0.png,\u200b,train", "Line 4 .* has no label"),
+        ("path,label,split\n", "train/no/0.png,no,train\npath,label,split\n", "Line 1 .* Put the header first"),
+        ("split\n", 'split,"note\n', "Line 2 .* check its quotes"),
         (",NA,", ",\x1b[32mNA,", "is not printable"),
         ("\nt", "\ndata/t", "None of the images .* start at the manifest's folder"),
         ("train/NA/0.png", "train/NA/9.png", "train/NA/9.png: it does not exist"),
@@ -66,6 +72,61 @@ def test_a_manifest_as_people_save_it_gives_the_same_as_the_folders(clean, form)
 def test_an_ambiguous_manifest_is_refused_with_its_cause(clean, old, new, message):
     with pytest.raises(InputError, match=message):
         scenario_of(write_file("data/list.csv", clean.replace(old, new)))
+
+
+def with_notes(clean, notes, first):
+    """The manifest with a column that is not read, filled in on some lines."""
+    cells = [(line, notes.get(number, "")) for number, line in enumerate(clean.splitlines(), 1)]
+    return write_file("data/list.csv", "".join(",".join(pair[:: -1 if first else 1]) + "\n" for pair in cells))
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("notes", [{5: '"big one'}, {5: '"', 6: '"'}, {5: '"big', 9: 'a 3" nail'}])
+def test_a_stray_quote_in_an_unread_column_is_refused_and_swallows_no_rows(clean, notes, first):
+    with pytest.raises(InputError, match=r"Line 5 of .*list.csv opens a quote"):
+        scenario_of(with_notes(clean, notes, first))
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("note", ['"big" one', 'a 3" nail', '"two, long,\nlines, of, text"', '"see\n0.png"'])
+def test_quotes_that_lose_no_row_are_accepted(clean, note, first):
+    assert contents(scenario_of(with_notes(clean, {5: note}, first))) == contents(scenario_of("data"))
+
+
+def labelled(labels):
+    paths = write_images("data", ["all"], len(labels))
+    rows = [f"{path},{label}\n" for path, label in zip(paths, labels, strict=True)]
+    return write_file("data/list.csv", "".join(["path,label\n", *rows]))
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"), [("1", "1.0"), ("big cat", "big\u00a0cat"), ("big cat", "big  cat"), ("owl", "owl\u200b")]
+)
+def test_two_spellings_of_one_label_are_one_class(usual, other):
+    mixed = scenario_of(labelled([other, usual, usual, other, "x", "x"]))
+    assert mixed.class_names == [usual, "x"] and "list.csv spells one label as" in mixed.table.notes[0]
+    assert mixed.table.fingerprint == scenario_of(labelled([usual] * 4 + ["x"] * 2)).table.fingerprint
+
+
+@pytest.mark.parametrize(("labels", "note"), [(["1.1", "1.10"], "'1.1' and '1.10'"), (["cat", "nan"], "label 'nan'")])
+def test_labels_that_may_be_mistakes_stay_and_are_named(labels, note):
+    scenario = scenario_of(labelled(labels * 2))
+    assert scenario.class_names == labels and note in scenario.table.notes[0]
+
+
+def test_splits_that_are_not_read_get_a_warning(clean):
+    column, folders = scenario_of(write_file("data/list.csv", clean.replace("split", "subset"))).table.notes[:2]
+    assert "the column 'subset'" in column and "images in test, train, which may be meant as splits" in folders
+
+
+def test_titles_other_columns_and_unlisted_images_are_accounted_for(clean):
+    write_file("data/train/no/new.png", b"")
+    manifest = write_file("data/list.csv", "Our images\n" + clean.replace("split\n", "split,camera\n"))
+    assert scenario_of(manifest).table.passed_over == {
+        "columns that are not read": ["camera"],
+        "above the header": ["line 1"],
+        "beside the listed images, but not listed": ["train/no/new.png"],
+    }
 
 
 def test_the_label_column_can_be_chosen(clean):

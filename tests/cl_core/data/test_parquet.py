@@ -1,22 +1,13 @@
-import json
+import hashlib
 import pickle
 import shutil
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from cl_core.errors import InputError
-from tests.image_files import contents, png, scenario_of, sizes, write_file, write_images
-
-
-def write_shard(path, labels, names=None, image="image", label="label", **columns):
-    images = [{"bytes": png(f"{path}{row}"), "path": None} for row in range(len(labels))]
-    features = {"info": {"features": {label: {"names": names, "_type": "ClassLabel"}}}}
-    metadata = {"huggingface": json.dumps(features)} if names else None
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.table({image: images, label: labels} | columns, metadata=metadata), path, row_group_size=2)
+from tests.image_files import contents, places, png, scenario_of, sizes, write_file, write_images, write_shard
 
 
 @pytest.mark.parametrize("pattern", ["data/{}-0000{}-of-00002.parquet", "default/{}/000{}.parquet"])
@@ -57,6 +48,71 @@ def test_a_split_column_beats_the_name_of_a_lone_table_and_must_agree_with_any_o
     write_shard("hub/test.parquet", ["a", "b"] * 3, split=splits)
     with pytest.raises(InputError, match="split column disagree"):
         scenario_of("hub")
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        ([0, 0, 1, 1, -1, -1], ["0", "1"]),
+        ([0.0, 0.0, 1.0, 1.0, float("nan"), float("nan")], ["0.0", "1.0"]),
+        (["a", "a", "b", "b", "#N/A", " "], ["a", "b"]),
+    ],
+)
+def test_missing_labels_are_no_class(labels, classes):
+    write_shard("c.parquet", labels)
+    scenario = scenario_of("c.parquet")
+    assert scenario.class_names == classes and "2 images without a label: row 5 of" in scenario.table.notes[-1]
+    # Runs that took them for a class have the file's checksum as their fingerprint, and must not resume.
+    assert scenario.table.fingerprint != hashlib.sha256(Path("c.parquet").read_bytes()).hexdigest()
+
+
+@pytest.mark.parametrize("labels", [[-1, 1], [-2, -1, 0]])
+def test_negative_labels_that_are_meant_stay_classes(labels):
+    write_shard("c.parquet", labels * 2)
+    assert sorted(map(int, scenario_of("c.parquet").class_names)) == labels
+
+
+def test_a_shard_of_floats_has_the_classes_of_a_shard_of_integers():
+    write_shard("hub/train.parquet", [0, 1])
+    write_shard("hub/test.parquet", [0.0, 1.0])
+    assert scenario_of("hub").class_names == ["0", "1"]
+
+
+def test_labels_that_share_a_name_stay_apart():
+    write_shard("c.parquet", [0, 1, 2, 3, 4] * 2, ["crane", "Cardigan", "owl", "cardigan", "crane", "owl"])
+    scenario = scenario_of("c.parquet")
+    assert scenario.class_names == ["crane (0)", "Cardigan (1)", "owl", "cardigan (3)", "crane (4)"]
+    assert scenario.class_texts == ["crane", "Cardigan", "owl", "cardigan", "crane"]
+    assert scenario.labels.tolist() == [0, 1, 2, 3, 4] * 2 and "several labels one name" in scenario.table.notes[0]
+
+
+def test_a_part_of_a_sharded_set_does_not_pass_for_the_whole():
+    for number in (0, 2):
+        write_shard(f"hub/train-0000{number}-of-00003-5f2c.parquet", [0, 1] * 2)
+    with pytest.raises(InputError, match=r"train-00000-of-00003-5f2c.parquet is one of 3 shards, but .* only 2"):
+        scenario_of("hub")
+    assert "one of 3 shards" in scenario_of("hub/train-00000-of-00003-5f2c.parquet").table.notes[0]
+    write_shard("hub/train-00001-of-00003-77aa.parquet", [0, 1] * 2)
+    assert len(scenario_of("hub").labels) == 12
+    write_shard("hub/train-00000-of-00001.parquet", [0, 1] * 2)
+    with pytest.raises(InputError, match="shards of different versions"):
+        scenario_of("hub")
+
+
+@pytest.mark.parametrize("pattern", ["hub/{}set.parquet", "hub/{}ing_set/0.parquet"])
+def test_split_phrases_in_names_are_splits(pattern):
+    write_shard(pattern.format("train"), [0, 1] * 4)
+    write_shard(pattern.format("test"), [0, 1] * 3)
+    scenario = scenario_of("hub")
+    assert [pattern.format("test") in place for place in places(scenario, scenario.tasks[0].rows["test"])] == [True] * 6
+
+
+def test_other_columns_and_files_are_accounted_for():
+    write_shard("hub/all.parquet", [0, 1] * 2, subset=["train", "train", "test", "test"])
+    write_file("hub/README.md", "")
+    table = scenario_of("hub").table
+    assert table.passed_over == {"columns that are not read": ["subset"], "not images": ["README.md"]}
+    assert "the column 'subset'" in table.notes[0]
 
 
 def test_loader_processes_are_sent_no_pixels():

@@ -1,17 +1,20 @@
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from cl_core.data import survey
 from cl_core.data.batches import BatchReader, Request
 from cl_core.data.findings import warnings_about
 from cl_core.data.transforms import ImageSettings, Transform
 from cl_core.errors import InputError
-from tests.image_files import contents, png, scenario_of, write_file, write_images
+from tests.image_files import contents, pixels_of, png, scenario_of, write_file, write_images, write_shard
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +25,7 @@ def _images(_in_a_scratch_folder):
 @pytest.fixture
 def decoded(monkeypatch):
     files, decode = [], survey.decode
-    monkeypatch.setattr(survey, "decode", lambda file: files.append(file.name) or decode(file))
+    monkeypatch.setattr(survey, "decode", lambda file: files.append(getattr(file, "name", None)) or decode(file))
     return files
 
 
@@ -53,6 +56,42 @@ def test_only_a_changed_image_is_read_again_even_with_its_size_and_date_kept(dec
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert file.stat().st_size == status.st_size
     assert scenario_of("data").table.fingerprint != before and decoded[10:] == [str(file)]
+
+
+def test_an_image_that_is_replaced_during_a_run_is_refused_and_one_that_is_touched_is_not():
+    images = scenario_of("data").table.images
+    write_file("data/a/0.png", png("a/0.png"))
+    write_file("data/a/1.png", png("retouched"))
+    assert images.open(0).tobytes() == pixels_of("a/0.png").tobytes()
+    with pytest.raises(InputError, match=r"a/1.png can no longer be read: it has changed since the run started"):
+        images.open(1)
+
+
+def test_images_whose_range_is_guessed_or_fits_badly_are_named():
+    grey = pixels_of("grey")[:, :, 0]
+    Image.fromarray(grey.astype(np.uint16) * 16).save("data/a/12 bits.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save("data/a/16 bits.png")
+    Image.fromarray(grey.astype(np.float32) / 128 - 1).save("data/a/signed.tif")
+    for _ in ("surveyed", "from the cache"):
+        guessed, poor = scenario_of("data").table.notes
+        assert re.search("narrower one, in 1 image: .*12 bits.png", guessed)
+        assert re.search("clipped in 8 bits, in 1 image: .*signed.tif", poor)
+
+
+def test_a_home_of_links_shares_the_default_cache_and_its_surveys(decoded, monkeypatch, tmp_path):
+    monkeypatch.delenv("PERENNIAL_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    write_shard("c.parquet", [0, 1] * 2)
+    (tmp_path / "linked").mkdir()
+    for name in (".cache", "data", "c.parquet"):
+        (tmp_path / "linked" / name).symlink_to(tmp_path / name)
+    entries = []
+    for home in (tmp_path, tmp_path / "linked"):
+        monkeypatch.setenv("HOME", str(home))
+        scenario_of("~/data")
+        assert scenario_of("~/c.parquet").table.images.folder.is_relative_to(tmp_path / ".cache")
+        entries.append(sorted(Path(".cache").rglob("*")))
+    assert len(decoded) == 14 and entries[0] == entries[1]
 
 
 def test_the_fingerprint_survives_a_move_but_not_a_new_label():
