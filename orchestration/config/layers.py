@@ -14,6 +14,8 @@ Overrides = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or `key=value` texts as on the command line."""
 PROTOCOL_KEYS = ("seed", "data.", "images.", "backbone.", "train.epochs", "train.batch_size")
 """The keys that must agree for a fair comparison of methods. `footing` chooses whose values they take."""
+_NAMES = ("data.source", "data.label_column", "backbone.name", "backbone.weights")
+"""Keys whose value is the name of a user's file or column, which may start with a bracket."""
 _MOST_FILES = 16
 
 
@@ -106,7 +108,8 @@ def override_layer(overrides: Overrides) -> Layer:
     values = {}
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, text = split_assignment(override)
-        values[key] = parse_yaml(text, f"The value of {key}") if text.startswith("[") else text
+        is_list = text.startswith("[") and key not in _NAMES
+        values[key] = parse_yaml(text, f"The value of {key}") if is_list else text
     return Layer(values, Path.cwd())
 
 

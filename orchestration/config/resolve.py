@@ -60,7 +60,15 @@ def known_fields(group: type[Settings], method: str, prefix: str = "") -> dict[s
 
 def explicit_values(layers: list[Layer]) -> dict[str, Any]:
     """What the layers set, as one layer's values that mean the same in any folder. They are not yet checked."""
-    return json.loads(json.dumps(_gather(with_chosen_protocol(layers))[0], default=str))
+    layers = with_chosen_protocol(layers)
+    values = _gather(layers)[0]
+    set_at = {key: position for position, layer in enumerate(layers) for key in layer.values}
+    # A list of tasks replaces a weaker layer's count. In one layer, the two would contradict each other.
+    for key in ("data.task_classes", "data.task_sizes"):
+        replaces = isinstance(listed := values.get(key), list) and listed and set_at[key] > set_at.get("data.tasks", -1)
+        if replaces and str(values.get("data.tasks", "auto")) not in ("auto", str(len(values[key]))):
+            del values["data.tasks"]
+    return json.loads(json.dumps(values, default=str))
 
 
 def _gather(layers: list[Layer]) -> tuple[dict[str, Any], dict[str, Layer]]:
@@ -75,6 +83,7 @@ def _gather(layers: list[Layer]) -> tuple[dict[str, Any], dict[str, Layer]]:
         for key, value in layer.values.items():
             if key in fields:
                 values[key], origins[key] = _typed(value, fields[key], layer), layer
+                _require_unicode(key, values[key])
             elif not (key.startswith("method.") and position < chosen_at):  # else it was the replaced method's
                 raise InputError(f"{key}{_origin(layer)} is not a setting. {_suggestion(key, [*fields, 'footing'])}")
     return values | {"method.name": method}, origins
@@ -89,6 +98,16 @@ def _merge(layers: list[Layer]) -> Config:
         raise InputError(_explain(error, values, origins)) from None
     _require_one_task_count(config, layers)
     return config
+
+
+def _require_unicode(key: str, value: Any) -> None:
+    """Refuse bytes of another encoding, which a path or an argument may hold and a run's record cannot."""
+    try:
+        json.dumps(value, ensure_ascii=False, default=str).encode()
+    except UnicodeEncodeError:
+        raise InputError(
+            f"{key} is {value!a}, which is not UTF-8. If it is a path, rename it or name a link to it."
+        ) from None
 
 
 def _require_one_task_count(config: Config, layers: list[Layer]) -> None:

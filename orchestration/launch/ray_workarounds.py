@@ -19,6 +19,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from cl_core.data.cache import cache_folder
+
 Result = TypeVar("Result")
 _BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 
@@ -57,7 +59,8 @@ def no_metadata_lookups() -> Iterator[dict[str, float]]:
 
     No setting stops that, but a cluster file in the home folder does. Looking for TPUs asks such an address too.
     """
-    with _environment({"HOME": _home_with_cluster_file().name}, replace=True):
+    # Under that home, workers would make a cache of their own if the real one does not exist yet.
+    with _environment({"HOME": _home_with_cluster_file().name, "PERENNIAL_CACHE": str(cache_folder())}, replace=True):
         yield {"TPU": 0}
 
 

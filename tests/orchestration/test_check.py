@@ -1,17 +1,24 @@
 """What users are told about their data, by `perennial check` and before a run."""
 
 import json
+import os
 import re
+import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import orchestration
+from cl_core.data.cache import cache_folder
 from cl_core.data.scenario import load_scenario
 from cl_core.errors import InputError
 from orchestration.config.catalogue import benchmarks, methods
+from orchestration.config.layers import Layer, override_layer, recipe_layers
+from orchestration.config.resolve import explicit_values, resolve
 from orchestration.console import progress_bar
 from orchestration.errors import TrainingFailed
+from orchestration.launch import ray_workarounds
 from tests.image_files import png, write_file, write_images
 
 SOURCE = {"data.source": "photos"}
@@ -74,6 +81,40 @@ def test_check_accounts_for_every_file_and_every_image(capsys):
 def test_a_setting_past_its_limit_is_refused_with_its_key_and_the_limit(setting, limit):
     with pytest.raises(InputError, match=rf"^{setting.partition('=')[0]} is .* should be {limit}\b"):
         orchestration.check("cpg/custom", ["data.source=photos", "images.augment=crop", setting])
+
+
+@pytest.mark.parametrize("name", ["[2024] photos", "[new]"])
+def test_a_folder_name_may_start_with_a_bracket(name):
+    Path("photos").rename(name)
+    assert len(orchestration.check("cpg/custom", [f"data.source={name}"]).labels) == 24
+
+
+def test_a_folder_name_that_is_not_utf_8_is_refused_and_a_link_to_it_is_read():
+    Path("photos").rename(name := os.fsdecode(b"caf\xe9"))
+    with pytest.raises(InputError, match=r"data.source is .*caf.udce9', which is not UTF-8"):
+        orchestration.check("cpg/custom", [f"data.source={name}"])
+    Path("link").symlink_to(name)
+    assert len(orchestration.check("cpg/custom", ["data.source=link"]).labels) == 24
+
+
+@pytest.mark.parametrize(("listed", "tasks"), [("data.task_classes=[[0,1,2]]", 1), ("data.task_sizes=4,6", 2)])
+def test_listed_tasks_replace_the_recipes_count_in_the_settings_that_a_run_is_given(listed, tasks):
+    def as_run(*overrides):
+        return resolve([Layer(explicit_values([*recipe_layers("cpg/digits"), override_layer(overrides)]))])
+
+    assert as_run(listed).data.tasks == tasks
+    with pytest.raises(InputError, match="Remove one of them"):
+        as_run(listed, "data.tasks=3")
+
+
+def test_rays_processes_use_the_default_cache_even_before_it_exists(monkeypatch, tmp_path):
+    monkeypatch.delenv("PERENNIAL_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with tempfile.TemporaryDirectory() as home:  # the real one is made once per process, from the real home
+        monkeypatch.setattr(ray_workarounds, "_home_with_cluster_file", lambda: SimpleNamespace(name=home))
+        with ray_workarounds.no_metadata_lookups():
+            assert (Path.home(), cache_folder()) == (Path(home), tmp_path / ".cache" / "perennial")
 
 
 def test_check_warns_of_duplicates_and_empty_classes(capsys):

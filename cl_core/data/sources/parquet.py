@@ -63,7 +63,7 @@ def read_parquet(folder: Path, names: list[str], label_column: str, report: Repo
             raise InputError(f"Only one of {shard.file} and {shards[0].file} has a {min(differing)}. Make them agree.")
     stored = {role: [text for shard in shards for text in shard.texts[role]] for role in shards[0].texts}
     labels, classes, class_texts, notes = _labels(shards, origin)
-    texts = stored | {"label": labels}
+    texts: dict[str, list[Any]] = stored | {"label": labels}
     for role in ("label", "domain", "task"):
         if role in texts:
             texts[role], found = unify_spellings(texts[role], role, origin)
@@ -147,7 +147,7 @@ def _labels(shards: list[_Shard], origin: Path) -> tuple[list[str | None], list[
     notes = notes if minus_one_is_missing else []
     shared = _shared_names(shards)
     labels: list[str | None] = []
-    classes, plain_names = [], {}
+    classes, plain_names = list[str](), dict[str, str]()
     for shard in shards:
         renamed = {index: f"{shard.classes[index]} ({index})" for index in shared[tuple(shard.classes)]}
         plain_names |= {name: shard.classes[index] for index, name in renamed.items()}
