@@ -36,6 +36,8 @@ class Stage:
     """None is `train.epochs`."""
     lr_scale: Mapping[str, float] = field(default_factory=dict)
     """Factors on the learning rate, by the start of a parameter's name. The longest match wins, and 0 freezes."""
+    min_steps: int = 0
+    """A small task gets more epochs until it has so many steps, but at most four times as many."""
 
 
 @dataclass(frozen=True)

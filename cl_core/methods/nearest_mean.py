@@ -1,16 +1,15 @@
 """Nearest class mean: nothing trains, and an image gets the class whose prototype has the highest cosine."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveFloat
 from torch import Tensor
 
+from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.contract import Method, MethodSettings, Stage, TaskWork
-from cl_core.methods.prototypes import sum_by_class
+from cl_core.methods.contract import Method, MethodSettings, TaskWork
 from cl_core.models.backbone import Backbone
+from cl_core.precision import to_float64
 
 
 class NearestMeanSettings(MethodSettings):
@@ -31,11 +30,12 @@ class NearestMean(Method):
     def add_task(self, task: Task) -> None:
         self.sums = F.pad(self.sums, (0, 0, 0, task.classes.stop - len(self.sums)))
 
-    def stages(self, task: Task) -> Sequence[Stage]:
-        return []
-
     def end_task(self, task: Task, work: TaskWork) -> None:
-        self.sums[task.classes.start :] += sum_by_class(self.backbone, task.classes, work).to(self.sums)
+        def measure(batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+            features = self.backbone(batch.images)
+            return features, {"sums": to_float64(F.one_hot(batch.labels, len(self.sums))).T @ to_float64(features)}
+
+        self.sums += work.sum_with_features(measure)["sums"].to(self.sums)
 
     def scores(self, features: Tensor) -> Tensor:
         cosines = F.normalize(features, dim=1) @ F.normalize(self.sums, dim=1).T

@@ -1,5 +1,6 @@
 """A task's steps: which stage and epoch each belongs to, and its learning rate."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,7 +26,8 @@ class Schedule:
         self.spans: list[Span] = []
         first = 0
         for stage in stages:
-            end = first + (settings.epochs if stage.epochs is None else stage.epochs)
+            epochs = settings.epochs if stage.epochs is None else stage.epochs
+            end = first + max(epochs, min(4 * epochs, math.ceil(stage.min_steps / max(1, self.steps_per_epoch))))
             if end > first:
                 steps = range(first * self.steps_per_epoch, end * self.steps_per_epoch)
                 self.spans.append(Span(stage, range(first, end), steps))

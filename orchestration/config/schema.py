@@ -19,6 +19,8 @@ class Config(Experiment):
     """How often Ray restarts a crashed run or trial from its checkpoint. Bad input and NaN are never retried."""
     node_wait_seconds: Annotated[NonNegativeFloat, NEVER] = 600.0
     """On a cluster, how long to wait for hosts to join, and for a lost node to be replaced."""
+    frozen_baseline: Annotated[bool, NEVER] = False
+    """After a run, also test the frozen backbone with the same classifier. Sweeps leave it out."""
     keep_covariances: Annotated[NonNegativeInt | Literal["all"], NEVER] = "all"
     """How many of the last tasks have their covariances stored. ViT-B's take 57 MB a task."""
 

@@ -7,6 +7,7 @@ import safetensors.torch
 from torch import Tensor
 
 from cl_core.training.sequence import Learner
+from cl_core.training.state import Progress
 from orchestration.config.schema import Config
 from orchestration.model.saving import describe_model, write_model
 from orchestration.storage.folder import Folder
@@ -33,7 +34,7 @@ def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
     return report.warnings if tasks_left else []
 
 
-def write_results(run: Folder, learner: Learner) -> None:
+def write_results(run: Folder, learner: Learner, frozen: Progress | None = None) -> None:
     """Write the final weights, the exported model and, last, the results."""
     scenario, progress, model = learner.scenario, learner.progress, learner.model
     scores = progress.scores()
@@ -41,6 +42,7 @@ def write_results(run: Folder, learner: Learner) -> None:
         "format": FORMAT,
         **scores["test"].summary(),
         "validation": scores["validation"].summary() if "validation" in scores else None,
+        **({"frozen_baseline": frozen.scores()["test"].summary()} if frozen else {}),
         "tasks": [[scenario.class_names[label] for label in task.classes] for task in scenario.tasks],
         "test_images": progress.sizes["test"],
         "steps": progress.steps,

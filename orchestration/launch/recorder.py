@@ -58,10 +58,21 @@ class Recorder(Listener):
                 self.warn(warning)
         self._publish(progress)
 
-    def finish(self) -> None:
+    def baseline_listener(self) -> Listener:
+        """Lets the frozen baseline be stopped between tasks. It is short, so resuming starts it again."""
+        job = self.job
+        self._say("testing the frozen backbone, as a baseline")
+
+        class StopOnRequest(Listener):
+            def advanced(self, progress: Progress) -> Next:
+                return Next.STOP if job.should_stop() else Next.CONTINUE
+
+        return StopOnRequest()
+
+    def finish(self, frozen: Progress | None) -> None:
         """Write the results, if the job has trained the run's last task."""
         if not self.job.through_task:
-            write_results(self.job.folder, self.learner)
+            write_results(self.job.folder, self.learner, frozen)
             self.checkpoints.keep_newest(1)
 
     def _task_line(self, progress: Progress) -> str:

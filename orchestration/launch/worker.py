@@ -6,6 +6,7 @@ import torch
 
 from cl_core.data.scenario import load_scenario
 from cl_core.errors import Diverged, InputError
+from cl_core.training.baseline import frozen_counterpart
 from cl_core.training.collectives import Collectives
 from cl_core.training.sequence import ALONE, Learner
 from orchestration.config.schema import Config
@@ -30,8 +31,17 @@ def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: C
         if snapshot := collectives.compute_once(recorder.starting_point):
             learner.restore(snapshot)
             del snapshot
-        if learner.run(recorder, job.through_task) and collectives.rank == 0:
-            recorder.finish()
+        if not learner.run(recorder, job.through_task):
+            return
+        frozen = None
+        if config.frozen_baseline and not job.label:
+            frozen = Learner(
+                frozen_counterpart(config), scenario, device, collectives, layout.spare_cores, None, sharing
+            )
+            if not frozen.run(recorder.baseline_listener() if collectives.rank == 0 else None):
+                return
+        if collectives.rank == 0:
+            recorder.finish(frozen and frozen.progress)
     except Diverged as error:  # all workers see the same numbers, so all arrive here
         if collectives.rank == 0:
             record_failure(job.folder, f"{error}. The last good checkpoint is kept. A lower train.lr may help.")

@@ -31,6 +31,8 @@ def finish_run(session: Session, plan: RunPlan) -> dict[str, Any]:
 
 def _show(session: Session, results: dict[str, Any]) -> None:
     splits = {"test": results} | ({"validation": results["validation"]} if results["validation"] else {})
+    if frozen := results.get("frozen_baseline"):
+        splits["test, frozen backbone"] = frozen
     figures = {
         "final_accuracy": "final accuracy",
         "average_incremental_accuracy": "average incremental accuracy",

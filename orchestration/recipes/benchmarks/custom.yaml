@@ -2,6 +2,7 @@ description: Your own images, named by data.source, on DINOv2-S at 224 pixels
 settings:
   # Few classes a task are usual here, and heads trained on few classes cannot be compared with one another.
   classifier: gaussian
+  frozen_baseline: true
   data: {source: "", tasks: auto}
   images: {augment: [flip]}
   backbone: {name: facebook/dinov2-small, image_size: 224}

@@ -14,7 +14,12 @@ _CLIP = {
     "method.refine_samples": 100,
     "method.refine_epochs": 2,
 }
-NEEDS = {"coda-prompt": {"method.components": 12}, "clip-cpg": _CLIP, "clip-vpt": _CLIP}
+NEEDS = {
+    "graft": {"method.min_gain": -100, "method.ramp_images": 20, "method.first_steps": 0},
+    "coda-prompt": {"method.components": 12},
+    "clip-cpg": _CLIP,
+    "clip-vpt": _CLIP,
+}
 """What a method needs changed to fit a tiny backbone."""
 
 

@@ -27,13 +27,20 @@ OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
     "cpg with the ridge head and cheaper steps": ("cpg", CHEAPER | {"classifier": "ridge", "ridge.width": 50}),
     "cpg following drift": ("cpg", {"classifier": "gaussian", "gaussian.follow_drift": True}),
     "dualprompt following drift": ("dualprompt", {"classifier": "gaussian", "gaussian.follow_drift": True}),
+    "graft with its classifier": ("graft", {"method.min_gain": 0}),
     "the documented example": ("linear-probe", {"method.name": "examples.steady_prompt:SteadyPrompt"}),
     "the LoRA example": ("linear-probe", {"method.name": "examples.lora:LoRA", "gaussian.follow_drift": True}),
     **{name: ("linear-probe", {"method.name": f"{own.__name__}:{name}"} | more) for name, more in own.CASES.items()},
 }
 ALL_CASES = OVER_CLASSES | {f"{case} over domains": recipe for case, recipe in OVER_CLASSES.items()}
 # The slower tests take only those over domains that keep statistics by class. The rest have just the shared heads.
-BY_CLASS = ("cpg with noise and the Gaussian classifier", "clip-cpg", "evoprompt-s", "nearest-mean")
+BY_CLASS = (
+    "graft with its classifier",
+    "cpg with noise and the Gaussian classifier",
+    "clip-cpg",
+    "evoprompt-s",
+    "nearest-mean",
+)
 CASES = [*OVER_CLASSES, *(f"{case} over domains" for case in BY_CLASS)]
 ALSO_WITH_THREE = ["cpg with noise and the Gaussian classifier", "evoprompt-s", "ByLabel"]
 every_method = pytest.mark.parametrize("case", CASES)

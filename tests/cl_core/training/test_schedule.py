@@ -43,6 +43,10 @@ def test_each_stage_has_the_whole_schedule_over_its_own_epochs():
     assert rates(stages, epochs=4, lr_drops=[0.5]) == pytest.approx([2] * 4 + [0.2] * 4 + [2] * 8 + [0.2] * 8)
 
 
+def test_a_small_task_gets_more_epochs_up_to_a_limit():
+    assert [len(rates([Stage(min_steps=steps)], epochs=2)) for steps in (3, 9, 1000)] == [8, 12, 32]
+
+
 @pytest.mark.parametrize("name", ["adam", "adamw", "sgd"])
 def test_two_updates_follow_the_optimisers_formula(name):
     momentum = {"train.momentum": 0.5} if name == "sgd" else {}

@@ -1,0 +1,164 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+import orchestration
+from cl_core.data.batches import Batch, Request
+from cl_core.methods.graft import Graft, damping
+from cl_core.models.loading import load_backbone
+from tests.cl_core.methods.cases import NEEDS
+from tests.tiny import TINY, KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config
+
+EXACT = NEEDS["graft"] | {"train.precision": "float64"}
+BATCH = Batch(torch.randn(5, 3, 32, 32, generator=torch.Generator().manual_seed(0)).double(), torch.zeros(5))
+
+
+def config_with(changes=None):
+    return tiny_config(EXACT | (changes or {}), "graft/digits")
+
+
+def training_images(learner, task):
+    (batch,) = learner.model.reader(learner.scenario).read([Request(tuple(task.rows["train"].tolist()))])
+    return batch
+
+
+@pytest.fixture(scope="module")
+def snapshots():
+    listener = KeepEverySnapshot()
+    learner_for(config_with()).run(listener)
+    return {(snapshot.progress.task, snapshot.progress.step): snapshot for snapshot in listener.snapshots}
+
+
+def restored(snapshot):
+    learner = learner_for(config_with())
+    learner.restore(snapshot)
+    learner.model.method.eval()
+    return learner
+
+
+@torch.no_grad()
+def test_merging_adds_bap_and_changes_no_score(snapshots):
+    method = restored(snapshots[1, 6]).model.method
+    layer, before = method.backbone.vit.blocks[1].attn.proj, method.scores(method(BATCH).features)
+    expected = layer.weight + method.B[4] @ method.A[4] @ method.kept["task.damping"][4]
+    assert not torch.allclose(before, method.scores(method.backbone(BATCH.images)))
+    method.merge()
+    torch.testing.assert_close(layer.weight, expected)
+    torch.testing.assert_close(method.scores(method.backbone.vit(BATCH.images)), before)
+
+
+def test_a_new_update_changes_no_feature(snapshots, monkeypatch):
+    learner, found = restored(snapshots[1, 0]), []
+    before = learner.model.method(BATCH).features
+    monkeypatch.setattr(Graft, "begin_stage", lambda method, *_: found.append((method.A.any(), method(BATCH).features)))
+    learner.run(through_task=2)
+    assert found[0][0]
+    torch.testing.assert_close(found[0][1], before)
+
+
+def test_the_damping_divides_each_direction_by_one_plus_gamma_times_its_relative_variance():
+    directions = torch.linalg.qr(torch.randn(4, 4, generator=torch.Generator().manual_seed(0)).double()).Q
+    variances = torch.tensor([30.0, 8, 2, 0]).double()
+    found = damping((directions * variances @ directions.T)[None], gamma=5)[0]
+    torch.testing.assert_close(found @ directions, directions / (1 + 5 * variances / 10))
+
+
+def test_updates_shrink_along_old_inputs_as_gamma_grows(snapshots):
+    name, along_old = "method.backbone.vit.blocks.2.attn.qkv.weight", []
+    for gamma in (0, 2, 200):
+        learner = learner_for(config_with({"method.protection": gamma}))
+        learner.restore(snapshots[1, 0])
+        learner.run(through_task=2)
+        change = learner.snapshot().tensors[name] - snapshots[1, 0].tensors[name]
+        covariance = snapshots[1, 0].tensors["method.kept.covariance"][6]
+        along_old.append((change @ covariance @ change.T).trace() / change.square().sum())
+    assert along_old[0] > 2 * along_old[1] > 4 * along_old[2] > 0
+
+
+def test_the_covariance_sums_every_token_of_every_task_under_its_merged_weights(snapshots):
+    expected = 0
+    for task in range(2):
+        learner, seen = restored(snapshots[task + 1, 0]), []
+        vit = learner.model.backbone.vit
+        vit.blocks[1].mlp.fc1.register_forward_pre_hook(lambda _, inputs, seen=seen: seen.append(inputs[0]))
+        vit(training_images(learner, learner.scenario.tasks[task]).images)
+        expected = expected + sum(torch.outer(token, token) for token in seen[0].flatten(0, 1))
+    torch.testing.assert_close(learner.model.method.kept["covariance"][5], expected)
+
+
+def test_the_loss_is_the_cosine_cross_entropy_and_the_distillation_and_skips_held_out_images(snapshots):
+    learner = restored(snapshots[1, 3])
+    method, batch = learner.model.method.train(), training_images(learner, learner.scenario.tasks[1])
+    output = method(batch)
+    terms = {"cross_entropy": method.cross_entropy(output.features, batch.labels), **output.terms}
+    parts = method.loss({name: term.sum() for name, term in terms.items()}, len(batch))
+
+    old_images = training_images(learner, learner.scenario.tasks[0])
+    old, before = method.backbone.vit(old_images.images), method.backbone.vit(batch.images)
+    held_out = torch.isin(torch.tensor(batch.rows), method.kept["task.rows"][method.kept["task.held_out"]])
+    features, labels = torch.cat([old, before[~held_out]]), torch.cat([old_images.labels, batch.labels[~held_out]])
+    means = torch.stack([features[labels == label].mean(0) for label in range(4)])
+    cosines = F.cosine_similarity(output.features[:, None] - means.mean(0), means - means.mean(0), dim=2)
+    torch.testing.assert_close(parts["cross_entropy"], F.cross_entropy(16 * cosines, batch.labels))
+    turned = 1 - F.cosine_similarity(output.features, before)
+    torch.testing.assert_close(parts["distillation"], 2 * 14 / 20 * turned.mean())
+    assert held_out.sum() == 2
+    assert not torch.autograd.grad(terms["cross_entropy"][held_out].sum(), method.A)[0].any()
+
+
+def test_the_gain_is_that_of_the_held_out_images_under_the_other_images_means(snapshots):
+    during, after = restored(snapshots[0, 6]), restored(snapshots[1, 0]).model.method
+    kept, batch = during.model.method.kept, training_images(during, during.scenario.tasks[0])
+    held_out = torch.isin(torch.tensor(batch.rows), kept["task.rows"][kept["task.held_out"]])
+
+    def probability(vit):
+        features = vit(batch.images)
+        means = torch.stack([features[~held_out & (batch.labels == label)].mean(0) for label in range(2)])
+        cosines = F.cosine_similarity(features[:, None] - means.mean(0), means - means.mean(0), dim=2)
+        return 100 * (16 * cosines).softmax(1)[torch.arange(14), batch.labels][held_out].mean().item()
+
+    expected = probability(after.backbone.vit) - probability(during.model.backbone.vit)
+    assert after.report().metrics == {"held_out_gain": pytest.approx(expected), "merged": 1}
+
+
+def test_updates_that_do_not_help_leave_the_frozen_backbone_and_its_classifier():
+    graft = learned(config_with({"method.min_gain": 100}))
+    settings = {"classifier": "gaussian", "gaussian.shrinkage": graft.experiment.gaussian.shrinkage}
+    frozen = learned(tiny_config(settings | {"train.precision": "float64"}, "nearest-mean/digits"))
+    assert_identical(graft.model.backbone.state_dict(), load_backbone(graft.experiment.backbone).double().state_dict())
+    torch.testing.assert_close(graft.model.scores(BATCH), frozen.model.scores(BATCH))
+    assert graft.model.report().metrics["merged"] == 0
+
+
+def test_the_state_grows_by_class_means_only(snapshots):
+    first, last = snapshots[1, 0].tensors, snapshots[3, 0].tensors
+    assert first.keys() == last.keys()
+    grown = {name for name in first if first[name].shape != last[name].shape}
+    assert all((len(first[name]), len(last[name])) == (2, 6) and last[name].ndim <= 2 for name in grown)
+    assert not any(name.startswith("before.") for name in snapshots[2, 3].tensors)
+
+
+@pytest.mark.parametrize(
+    ("changes", "steps"),
+    [
+        ({"method.train_later_tasks": False, "method.ramp_images": None}, [6, 0, 0]),
+        ({"data.task_sizes": [2, 1, 3], "data.tasks": 3}, [6, 0, 8]),
+        ({"backbone.name": "eva02_tiny_patch14_224", "backbone.image_size": 28, "train.drop_patches": 0}, [6]),
+    ],
+)
+def test_other_shapes_of_run(changes, steps):
+    settings = {key: value for key, value in (EXACT | changes).items() if value is not None}
+    learner = learner_for(tiny_config(settings, "graft/digits"))
+    learner.run(through_task=len(steps))
+    assert learner.progress.steps == steps
+    saved = [name for name in learner.model.weights() if "backbone" in name]
+    assert len(saved) == len(learner.model.method.layers) >= 3 * learner.model.backbone.depth
+
+
+def test_a_custom_run_shows_the_frozen_backbone_with_the_same_classifier(runs, capsys):
+    results = orchestration.run("graft/custom", TINY | {"data.source": "digits", "train.epochs": 1}, no_ray=True)
+    settings = {"classifier": "gaussian", "gaussian.shrinkage": config_with().gaussian.shrinkage}
+    expected = learned(tiny_config(settings, "nearest-mean/digits")).progress.scores()["test"].summary()
+    assert results["frozen_baseline"] == expected
+    (row,) = (line for line in capsys.readouterr().out.splitlines() if "test, frozen backbone" in line)
+    assert f"{expected['final_accuracy']:.2f}" in row
