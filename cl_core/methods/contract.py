@@ -172,7 +172,7 @@ class Method(nn.Module):
         pretrained = {f"backbone.{name}" for name in self.backbone.pretrained_names()}
         return {name: value for name, value in super().state_dict().items() if name not in pretrained}
 
-    def state_dict(self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:  # type: ignore[override]
+    def state_dict(self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
         """`weights` and `kept`. Within another module's state, it is a plain module's."""
         if destination is not None:
             return super().state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)

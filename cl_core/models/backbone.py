@@ -49,7 +49,7 @@ class Backbone(nn.Module):
         self.patches: int = vit.patch_embed.num_patches
         self.bf16 = False
         self._kept_patches: Tensor | None = None
-        self._attend = _attend_to_prompt
+        self._attend: Callable[..., Tensor] = _attend_to_prompt
         self._padding = vit.patch_embed.img_size[0] - image_size
         self._standard_blocks = all(
             type(block) is Block and type(block.attn) is Attention and block.attn.gate is None for block in vit.blocks

@@ -1,6 +1,7 @@
 """Trains one job, as one of its workers. Ray Train, Ray Tune and `--no-ray` all end up here."""
 
 import sys
+from functools import partial
 
 import torch
 
@@ -26,7 +27,10 @@ def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: C
         scenario = load_scenario(config.data, config.seed)
         require_recorded_data(job.folder, config.data.source, scenario.table.fingerprint)
         sharing = layout.per_gpu if device.type == "cuda" else layout.at_once
-        learner = Learner(config, scenario, device, collectives, layout.spare_cores, runs_at_once=sharing)
+        learner_for = partial(
+            Learner, scenario=scenario, device=device, collectives=collectives, spare_cores=layout.spare_cores
+        )
+        learner = learner_for(config, runs_at_once=sharing)
         recorder = Recorder(job, config, learner)
         if snapshot := collectives.compute_once(recorder.starting_point):
             learner.restore(snapshot)
@@ -35,13 +39,11 @@ def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: C
             return
         frozen = None
         if config.frozen_baseline and not job.label:
-            frozen = Learner(
-                frozen_counterpart(config), scenario, device, collectives, layout.spare_cores, None, sharing
-            )
+            frozen = learner_for(frozen_counterpart(config), runs_at_once=sharing)
             if not frozen.run(recorder.baseline_listener() if collectives.rank == 0 else None):
                 return
         if collectives.rank == 0:
-            recorder.finish(frozen and frozen.progress)
+            recorder.finish(frozen.progress if frozen else None)
     except Diverged as error:  # all workers see the same numbers, so all arrive here
         if collectives.rank == 0:
             record_failure(job.folder, f"{error}. The last good checkpoint is kept. A lower train.lr may help.")
