@@ -5,7 +5,7 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field
 from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
@@ -13,13 +13,13 @@ from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, MethodSettings, Output, Stage
 from cl_core.models.adapters import BlockAdapters, LowRank
 from cl_core.models.backbone import Backbone
-from cl_core.settings import FROM_SECOND_TASK
+from cl_core.settings import FROM_SECOND_TASK, Weight
 
 
 class LoRASettings(MethodSettings):
     rank: Annotated[int, Field(ge=1, le=256)] = 8
     """The rank of each update."""
-    distillation: Annotated[NonNegativeFloat, FROM_SECOND_TASK] = 1.0
+    distillation: Annotated[Weight, FROM_SECOND_TASK] = 1.0
     """The weight of the penalty on features that turn away from the teacher's."""
 
 

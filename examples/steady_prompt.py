@@ -3,18 +3,17 @@
 from typing import Annotated
 
 import torch
-from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, MethodSettings, Output, Report, TaskWork
 from cl_core.models.backbone import Backbone
-from cl_core.settings import FROM_SECOND_TASK
+from cl_core.settings import FROM_SECOND_TASK, Weight
 
 
 class SteadySettings(MethodSettings):
-    hold: Annotated[NonNegativeFloat, FROM_SECOND_TASK] = 1.0
+    hold: Annotated[Weight, FROM_SECOND_TASK] = 1.0
     """The weight of the penalty on features that move."""
 
 

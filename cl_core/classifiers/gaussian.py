@@ -4,21 +4,20 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveFloat
 from torch import Tensor
 
-from cl_core.classifiers.class_sums import added, class_sums
+from cl_core.classifiers.class_sums import added, class_sums, solving_with
 from cl_core.classifiers.drift import moved
 from cl_core.precision import to_float64
-from cl_core.settings import FROM_SECOND_TASK, Settings
+from cl_core.settings import FROM_SECOND_TASK, Penalty, Settings
 
 
 class GaussianSettings(Settings):
-    shrinkage: PositiveFloat = 0.3
+    shrinkage: Penalty = 0.3
     """This share of the mean variance is added to the covariance's diagonal."""
     follow_drift: Annotated[bool, FROM_SECOND_TASK] = False
     """Move old classes' statistics as each task moved its own images' features. It costs a forward pass over them."""
-    drift_shrinkage: Annotated[PositiveFloat, FROM_SECOND_TASK] = 0.3
+    drift_shrinkage: Annotated[Penalty, FROM_SECOND_TASK] = 0.3
     """The ridge of that estimate, as a share of the features' mean variance. A large one leaves only a shift."""
 
     def ignored(self) -> dict[str, str]:
@@ -41,14 +40,16 @@ class GaussianClassifier:
 
     def fitted(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
         """The state after adding one task's sums, which may include its `drift_sums`."""
-        earlier = moved(self.state, sums, self.settings.drift_shrinkage) if "drift.inputs" in sums else self.state
+        with solving_with("gaussian.drift_shrinkage", self.settings.drift_shrinkage):
+            earlier = moved(self.state, sums, self.settings.drift_shrinkage) if "drift.inputs" in sums else self.state
         state = added(earlier, sums)
         means = state["class_sums"] / state["counts"][:, None].clamp(min=1)
         covariance = (state["products"] - means.T @ state["class_sums"]) / state["counts"].sum()
         # With one image a class there is no variance, and the floor makes this the nearest mean.
         floor = 1e-9 * state["products"].diagonal().mean() / state["counts"].sum()
         ridge = self.settings.shrinkage * covariance.diagonal().mean().clamp(min=floor)
-        weight = torch.linalg.solve(covariance + ridge * torch.eye(len(covariance)).double(), means.T).T
+        with solving_with("gaussian.shrinkage", self.settings.shrinkage):
+            weight = torch.linalg.solve(covariance + ridge * torch.eye(len(covariance)).double(), means.T).T
         # The domains so far may lack a class, which then cannot be predicted.
         bias = (-0.5 * (weight * means).sum(1)).masked_fill(state["counts"] == 0, -torch.inf)
         return state | {"weight": weight, "bias": bias}

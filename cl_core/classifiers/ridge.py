@@ -4,13 +4,13 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 from torch import Tensor
 
-from cl_core.classifiers.class_sums import added, class_sums
+from cl_core.classifiers.class_sums import added, class_sums, solving_with
 from cl_core.precision import to_float64
 from cl_core.seeding import random_for
-from cl_core.settings import Settings
+from cl_core.settings import Penalty, Settings
 
 _TEMPERATURE = 0.1
 """Its outputs lie near 0 and 1, so as logits they would give every class about the same probability."""
@@ -19,7 +19,7 @@ _TEMPERATURE = 0.1
 class RidgeSettings(Settings):
     width: Annotated[int, Field(ge=1, le=16_000)] = 4096
     """The random layer's units. Each checkpoint holds 8 × width² bytes for them: 134 MB at 4096. RanPAC has 10,000."""
-    penalty: PositiveFloat = 500.0
+    penalty: Penalty = 500.0
     """The ridge, in units of one image's mean squared activation. So it fades as images are added."""
 
 
@@ -42,7 +42,8 @@ class RidgeClassifier:
         state = added(self.state, sums)
         gram = state["products"].clone()
         gram.diagonal().add_(self.settings.penalty * gram.diagonal().mean() / state["counts"].sum())
-        weight = torch.cholesky_solve(state["class_sums"].T, torch.linalg.cholesky(gram)).T.contiguous()
+        with solving_with("ridge.penalty", self.settings.penalty):
+            weight = torch.cholesky_solve(state["class_sums"].T, torch.linalg.cholesky(gram)).T.contiguous()
         bias = torch.zeros_like(state["counts"]).masked_fill(state["counts"] == 0, -torch.inf)
         return state | {"layer": self.state["layer"], "weight": weight, "bias": bias}
 

@@ -3,26 +3,15 @@
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from cl_core.settings import LOCAL_PATH, NEVER, Settings
+from cl_core.settings import LOCAL_PATH, NEVER, Settings, at_most
 
 PublishedSplit = Literal["auto", "imagenet-r-cpg", "imagenet-r-evoprompt", "domainnet-cpg", "core50"]
 _MOST_TASKS, _MOST_CLASSES = 100_000, 1_000_000
 _TaskCount = Annotated[int, Field(gt=0, le=_MOST_TASKS)]
 _ClassCount = Annotated[int, Field(gt=0, le=_MOST_CLASSES)]
 _ImageCount = Annotated[int, Field(gt=0, le=1_000_000_000)]
-
-
-def at_most(count: int) -> AfterValidator:
-    """Limits the length of a list, in words that follow "it should be"."""
-
-    def check(items: list[Any]) -> list[Any]:
-        if len(items) > count:
-            raise ValueError(f"a list of at most {count:,}")
-        return items
-
-    return AfterValidator(check)
 
 
 class DataSettings(Settings):

@@ -10,9 +10,8 @@ from pydantic import Field
 from torch import Tensor
 
 from cl_core.data.batch_transforms import draw_view, resample
-from cl_core.data.settings import at_most
 from cl_core.seeding import seeded
-from cl_core.settings import Settings
+from cl_core.settings import Settings, at_most
 
 Augmentation = Literal["autoaugment-cifar10", "autoaugment-imagenet", "crop", "flip", "jitter", "greyscale"]
 Channels = tuple[float, ...]

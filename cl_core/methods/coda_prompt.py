@@ -4,7 +4,7 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
@@ -12,20 +12,21 @@ from cl_core.data.scenario import Task
 from cl_core.errors import InputError
 from cl_core.methods.contract import Method, MethodSettings, Output, TaskWork
 from cl_core.models.backbone import Backbone, Prefix
+from cl_core.settings import Blocks, Tokens, Units, Weight
 
 PARTS = ("prompts", "keys", "weightings")
 
 
 class CodaPromptSettings(MethodSettings):
-    blocks: PositiveInt = 5
+    blocks: Blocks = 5
     """Prompt the first so many blocks."""
-    components: PositiveInt = 100
+    components: Units = 100
     """The components of each block, shared evenly among the tasks."""
-    planned_tasks: PositiveInt | None = None
+    planned_tasks: Units | None = None
     """Share them among so many tasks, to leave room for later ones. By default, among the run's own."""
-    length: Annotated[int, Field(gt=0, multiple_of=2)] = 8
+    length: Annotated[Tokens, Field(multiple_of=2)] = 8
     """The rows of a prompt: half join the block's keys, and half its values."""
-    orthogonality: NonNegativeFloat = 0.0
+    orthogonality: Weight = 0.0
     """μ, the weight of the paper's penalty on components that are not orthonormal. The authors' release has none."""
 
 

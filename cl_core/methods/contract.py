@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import torch.nn.functional as F
-from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.models.backbone import Backbone
 from cl_core.models.heads import TaskHeads
-from cl_core.settings import Settings
+from cl_core.settings import Settings, Temperature
 
 Result = TypeVar("Result")
 Measure = Callable[[Batch], dict[str, Tensor]]
@@ -23,7 +22,7 @@ _KEPT = "kept."
 class MethodSettings(Settings):
     name: str
     """A built-in method, or yours as `package.module:Class`."""
-    temperature: PositiveFloat = 1.0
+    temperature: Temperature = 1.0
     """Logits are divided by this."""
 
 

@@ -1,7 +1,6 @@
 """DualPrompt (Wang et al., ECCV 2022): a general prefix for all tasks, and an expert prefix for each."""
 
 import torch
-from pydantic import PositiveInt
 from torch import nn
 
 from cl_core.data.batches import Batch
@@ -9,16 +8,17 @@ from cl_core.data.scenario import Task
 from cl_core.methods.contract import Output
 from cl_core.methods.key_matching import KeyMatching, KeyMatchingSettings
 from cl_core.models.backbone import Backbone, Prefix
+from cl_core.settings import Blocks, Tokens
 
 
 class DualPromptSettings(KeyMatchingSettings):
-    general_blocks: PositiveInt = 2
+    general_blocks: Blocks = 2
     """The general prompt serves the first so many blocks."""
-    general_length: PositiveInt = 5
+    general_length: Tokens = 5
     """The rows that it adds to a block's keys, and to its values."""
-    expert_blocks: PositiveInt = 3
+    expert_blocks: Blocks = 3
     """An expert prompt serves so many blocks after those."""
-    expert_length: PositiveInt = 5
+    expert_length: Tokens = 5
     """The rows that it adds to a block's keys, and to its values."""
 
 

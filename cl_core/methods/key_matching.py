@@ -4,16 +4,16 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, MethodSettings
+from cl_core.settings import Weight
 
 
 class KeyMatchingSettings(MethodSettings):
-    pull: NonNegativeFloat = 1.0
+    pull: Weight = 1.0
     """λ, the weight of the loss that pulls the chosen keys towards their images."""
     start: Literal["small", "wide"] = "small"
     """Prompts and keys start uniform in [0, 0.01), as the authors' do, or `wide` in (−1, 1), as PILOT's do."""

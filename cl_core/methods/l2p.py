@@ -4,20 +4,21 @@ from typing import Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt, model_validator
+from pydantic import model_validator
 
 from cl_core.data.batches import Batch
 from cl_core.methods.contract import Output
 from cl_core.methods.key_matching import KeyMatching, KeyMatchingSettings
 from cl_core.models.backbone import Backbone
+from cl_core.settings import Tokens, Units
 
 
 class L2PSettings(KeyMatchingSettings):
-    pool: PositiveInt = 10
+    pool: Units = 10
     """The prompts in the pool."""
-    length: PositiveInt = 10
+    length: Tokens = 10
     """The tokens in a prompt."""
-    top_k: PositiveInt = 4
+    top_k: Units = 4
     """The prompts that an image takes."""
 
     @model_validator(mode="after")

@@ -2,7 +2,6 @@
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveFloat
 from torch import Tensor
 
 from cl_core.data.batches import Batch
@@ -10,10 +9,11 @@ from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, MethodSettings, TaskWork
 from cl_core.models.backbone import Backbone
 from cl_core.precision import to_float64
+from cl_core.settings import Temperature
 
 
 class NearestMeanSettings(MethodSettings):
-    temperature: PositiveFloat = 0.05
+    temperature: Temperature = 0.05
     """Cosines are divided by this. It shapes a prediction's probability, and never changes its label."""
 
 

@@ -16,7 +16,7 @@ from cl_core.training.settings import TrainSettings
 
 
 class Experiment(Settings):
-    seed: Annotated[int, Field(ge=0)] = 2024
+    seed: Annotated[int, Field(ge=0, le=2**128)] = 2024
     """Decides the class order, the validation images, initial weights, batch order and augmentation."""
     classifier: Literal["own", "gaussian", "ridge"] = "own"
     """What labels a feature: the method's own classifier, class means with one pooled covariance, or RanPAC's head."""

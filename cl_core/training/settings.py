@@ -3,34 +3,34 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
-from cl_core.settings import NEVER, Settings
+from cl_core.settings import NEVER, Count, Epochs, LearningRate, Seconds, Settings, Weight, at_most
 
 
 class TrainSettings(Settings):
-    epochs: PositiveInt = 4
+    epochs: Epochs = 4
     """Epochs for each task, or for each stage of a task."""
-    batch_size: PositiveInt = 32
+    batch_size: Count = 32
     """Images per step, over all workers together."""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     """Each task, and each stage of a task, gets a new one."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum."""
-    lr: PositiveFloat = 0.01
+    lr: LearningRate = 0.01
     """The learning rate."""
     lr_schedule: Literal["constant", "cosine", "cosine-annealing"] = "constant"
     """In epoch e of E, from 0, `cosine-annealing` multiplies the learning rate by (1 + cos(π·e / E)) / 2, counting
     from the end of the warm-up. `cosine` is CODA-Prompt's quarter wave, cos(0.495·π·e / (E − 1))."""
     lr_interval: Literal["epoch", "step"] = "epoch"
     """Whether `cosine-annealing` advances after each `epoch` or each `step`."""
-    lr_drops: list[Annotated[float, Field(gt=0, lt=1)]] = Field(default=[])
+    lr_drops: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], at_most(100)] = Field(default=[])
     """The learning rate falls to a tenth after each of these shares of the epochs."""
-    warmup_epochs: NonNegativeFloat = 0.0
+    warmup_epochs: Annotated[float, Field(ge=0, le=1e6)] = 0.0
     """The learning rate rises linearly, step by step, over so many epochs. It may be a fraction."""
-    weight_decay: NonNegativeFloat = 0.0
+    weight_decay: Weight = 0.0
     """It is added to the gradient, except that `adamw` decouples it."""
-    clip_norm: PositiveFloat | None = None
+    clip_norm: Annotated[float, Field(gt=0, le=1e18)] | None = None
     """Clip the norm of the whole gradient to this."""
     drop_patches: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """In training, each image loses this share of its patch tokens, at random. A step gets cheaper by about as much."""
@@ -38,13 +38,13 @@ class TrainSettings(Settings):
     """`auto` is bf16 on GPUs that have it, and float32 elsewhere. bf16 applies within the backbone only."""
     compile: Annotated[bool, NEVER] = False
     """Run the backbone's blocks through `torch.compile`. It takes minutes to start, and changes the rounding."""
-    micro_batch_size: Annotated[PositiveInt | Literal["auto"], NEVER] = "auto"
+    micro_batch_size: Annotated[Count | Literal["auto"], NEVER] = "auto"
     """The most images whose activations a worker holds at once. `auto` fits the device's memory."""
-    loader_processes: Annotated[NonNegativeInt | Literal["auto"], NEVER] = "auto"
+    loader_processes: Annotated[Annotated[int, Field(ge=0, le=1024)] | Literal["auto"], NEVER] = "auto"
     """Processes that decode images for each worker. `auto` is none on a CPU, and the spare cores beside a GPU."""
-    checkpoint_seconds: Annotated[NonNegativeFloat, NEVER] = 60.0
+    checkpoint_seconds: Annotated[Seconds, NEVER] = 60.0
     """The time between checkpoints within a task. Every task also ends with one."""
-    evaluate_steps: Annotated[PositiveInt | None, NEVER] = None
+    evaluate_steps: Annotated[Count | None, NEVER] = None
     """Also test within tasks, every so many steps, with the method's own classifier. It shows the stability gap."""
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ from cl_core.data.scenario import load_scenario
 from cl_core.errors import Diverged, InputError
 from cl_core.training.baseline import frozen_counterpart
 from cl_core.training.collectives import Collectives
+from cl_core.training.memory import memory_explained
 from cl_core.training.sequence import ALONE, Learner
 from orchestration.config.schema import Config
 from orchestration.devices import Layout
@@ -24,26 +25,8 @@ def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: C
     sys.path += [path for path in job.import_paths if path not in sys.path]
     try:
         config = Config.model_validate(job.config)
-        scenario = load_scenario(config.data, config.seed)
-        require_recorded_data(job.folder, config.data.source, scenario.table.fingerprint)
-        sharing = layout.per_gpu if device.type == "cuda" else layout.at_once
-        learner_for = partial(
-            Learner, scenario=scenario, device=device, collectives=collectives, spare_cores=layout.spare_cores
-        )
-        learner = learner_for(config, runs_at_once=sharing)
-        recorder = Recorder(job, config, learner)
-        if snapshot := collectives.compute_once(recorder.starting_point):
-            learner.restore(snapshot)
-            del snapshot
-        if not learner.run(recorder, job.through_task):
-            return
-        frozen = None
-        if config.frozen_baseline and not job.label:
-            frozen = learner_for(frozen_counterpart(config), runs_at_once=sharing)
-            if not frozen.run(recorder.baseline_listener() if collectives.rank == 0 else None):
-                return
-        if collectives.rank == 0:
-            recorder.finish(frozen.progress if frozen else None)
+        with memory_explained(config):
+            _train(job, config, device, layout, collectives)
     except Diverged as error:  # all workers see the same numbers, so all arrive here
         if collectives.rank == 0:
             record_failure(job.folder, f"{error}. The last good checkpoint is kept. A lower train.lr may help.")
@@ -51,3 +34,26 @@ def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: C
         record_failure(job.folder, str(error))
         if collectives.size > 1:
             raise  # the others may be waiting for this worker; Ray's retry then finds the failure and ends
+
+
+def _train(job: TrainingJob, config: Config, device: torch.device, layout: Layout, collectives: Collectives) -> None:
+    scenario = load_scenario(config.data, config.seed)
+    require_recorded_data(job.folder, config.data.source, scenario.table.fingerprint)
+    sharing = layout.per_gpu if device.type == "cuda" else layout.at_once
+    learner_for = partial(
+        Learner, scenario=scenario, device=device, collectives=collectives, spare_cores=layout.spare_cores
+    )
+    learner = learner_for(config, runs_at_once=sharing)
+    recorder = Recorder(job, config, learner)
+    if snapshot := collectives.compute_once(recorder.starting_point):
+        learner.restore(snapshot)
+        del snapshot
+    if not learner.run(recorder, job.through_task):
+        return
+    frozen = None
+    if config.frozen_baseline and not job.label:
+        frozen = learner_for(frozen_counterpart(config), runs_at_once=sharing)
+        if not frozen.run(recorder.baseline_listener() if collectives.rank == 0 else None):
+            return
+    if collectives.rank == 0:
+        recorder.finish(frozen.progress if frozen else None)

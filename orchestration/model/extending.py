@@ -11,6 +11,7 @@ from cl_core.data.settings import DataSettings
 from cl_core.data.table import UNSPLIT, ImageTable
 from cl_core.data.text import some
 from cl_core.errors import Diverged, InputError
+from cl_core.training.memory import memory_explained
 from cl_core.training.sequence import Learner, Listener, Next
 from cl_core.training.state import Progress
 from orchestration.config.layers import Overrides, override_layer
@@ -68,7 +69,8 @@ def learn_task(exported: ExportedModel, new: Scenario, config: Config, out: Fold
                 terminal.warn(problem)
 
     try:
-        learner.run(ShowSteps())
+        with memory_explained(config):
+            learner.run(ShowSteps())
     except Diverged as error:
         raise TrainingFailed(f"{error}. Nothing was written. A lower train.lr may help.") from None
     description = describe_model(learner)

@@ -10,6 +10,7 @@ import torch
 from cl_core.data.scenario import Scenario
 from cl_core.errors import InputError
 from cl_core.models.loading import backbone_change, backbone_fingerprint
+from cl_core.training.memory import memory_explained
 from cl_core.training.model import ContinualModel
 from orchestration.config.schema import Config
 from orchestration.runs.records import Fingerprints, RunRecord, current_origin, existing_record
@@ -58,9 +59,10 @@ def _try_model(config: Config, scenario: Scenario) -> None:
         raise InputError(
             "train.compile needs a C++ compiler, and there is no g++ or clang++. Install one, or remove it."
         )
-    model = ContinualModel(config, len(scenario.tasks), torch.device("cpu"))
-    for task in scenario.tasks:
-        model.grow(task)
+    with memory_explained(config):
+        model = ContinualModel(config, len(scenario.tasks), torch.device("cpu"))
+        for task in scenario.tasks:
+            model.grow(task)
 
 
 def _require_same_settings(run: Run, stored: Config) -> None:

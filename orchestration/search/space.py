@@ -4,9 +4,9 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from cl_core.errors import InputError
 from orchestration.config.layers import Layer, plain_key
@@ -18,6 +18,15 @@ from orchestration.search.trial import Point
 SearchInput = str | os.PathLike[str] | Mapping[str, Any]
 """A YAML file, or what it would hold."""
 _ATTEMPTS_PER_POINT = 30
+_MOST_REPEATS_IN_A_ROW = 1000
+"""After so many known points, a space counts as used up."""
+
+
+class _RequestedSearch(Search):
+    """A search within the limits. One that is stored already opens whatever it holds."""
+
+    points: Annotated[int, Field(gt=0, le=10**6)] = Search.model_fields["points"].default
+    per_round: Annotated[int, Field(gt=0, le=1000)] = Search.model_fields["per_round"].default
 
 
 def propose(search: Search, history: list[tuple[Point, float | None]]) -> list[Point]:
@@ -40,14 +49,16 @@ def propose(search: Search, history: list[tuple[Point, float | None]]) -> list[P
         )
     known, proposed = [point for point, _ in history], list[Point]()
     wanted = min(search.per_round, search.points - len(history))
-    for _ in range(_ATTEMPTS_PER_POINT * wanted):
+    repeats = 0
+    for asked in range(1, _ATTEMPTS_PER_POINT * wanted + 1):
         params = study.ask(distributions).params
         point = {key: _decode(axis, params[key]) for key, axis in search.space.items()}
-        if point in known + proposed:
-            study.sampler = optuna.samplers.RandomSampler(seed := seed // 2 + len(study.trials))
+        repeats = repeats + 1 if point in known or point in proposed else 0
+        if repeats:
+            study.sampler = optuna.samplers.RandomSampler(seed := seed // 2 + len(history) + asked)
         else:
             proposed.append(point)
-        if len(proposed) == wanted:
+        if len(proposed) == wanted or repeats == _MOST_REPEATS_IN_A_ROW:
             break
     return proposed
 
@@ -57,7 +68,9 @@ def read_search(given: SearchInput, layers: list[Layer]) -> Search:
     origin = "The search" if isinstance(given, Mapping) else os.fspath(given)
     document = given if isinstance(given, Mapping) else read_yaml(Path(given))
     try:
-        search = Search.model_validate({plain_key(key): value for key, value in document.items()}, extra="forbid")
+        search = _RequestedSearch.model_validate(
+            {plain_key(key): value for key, value in document.items()}, extra="forbid"
+        )
     except ValidationError as error:
         where = error.errors()[0]["loc"]
         if where[0] == "space" and len(where) > 1:

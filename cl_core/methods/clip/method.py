@@ -1,7 +1,9 @@
 """CPG's prompt generators in CLIP's image tower, classifying by the names of the classes."""
 
+from typing import Annotated
+
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, field_validator
 from torch import Tensor
 
 from cl_core.classifiers.replay import Gaussians, draw, fit_gaussians, moments
@@ -14,19 +16,20 @@ from cl_core.methods.cpg.settings import CPGSettings
 from cl_core.models.backbone import Backbone
 from cl_core.models.clip import EXAMPLE, ClipBackbone
 from cl_core.seeding import seeded
+from cl_core.settings import Epochs, Temperature
 
 
 class ClipCPGSettings(CPGSettings):
-    temperature: PositiveFloat = 1.0
+    temperature: Temperature = 1.0
     """Logits are divided by this. CLIP's own scale applies as well, and trains."""
     templates: list[str] = Field(default=[])
     """Sentences with `{}` for the class name, whose features are averaged. By default, open_clip's 80 for ImageNet."""
     refine: bool = True
     """After each task, tune the projection on features drawn from a Gaussian per class. The authors' program does
     this, though the paper does not say so. It keeps a D × D matrix for every class."""
-    refine_samples: PositiveInt = 256
+    refine_samples: Annotated[int, Field(gt=0, le=10**6)] = 256
     """The features drawn for each class."""
-    refine_epochs: PositiveInt = 50
+    refine_epochs: Epochs = 50
     """The epochs on them."""
 
     @field_validator("templates")

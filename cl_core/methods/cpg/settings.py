@@ -2,29 +2,29 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from cl_core.methods.contract import MethodSettings
 from cl_core.methods.cpg.null_space import Rule
-from cl_core.settings import FROM_SECOND_TASK
+from cl_core.settings import FROM_SECOND_TASK, Blocks, Temperature, Tokens, Units, Weight
 
 
 class CPGSettings(MethodSettings):
-    temperature: PositiveFloat = 28.0
+    temperature: Temperature = 28.0
     """Logits are divided by this."""
-    blocks: PositiveInt | None = None
+    blocks: Blocks | None = None
     """Prompt only the first so many blocks."""
-    length: PositiveInt = 4
+    length: Tokens = 4
     """L, the tokens in a prompt."""
     mixture: bool = True
     """Off is the paper's baseline: one prompt per block, with no router and no projection."""
-    experts: Annotated[int, Field(ge=2)] = 36
+    experts: Annotated[int, Field(ge=2, le=4096)] = 36
     """M, the experts per block."""
-    top_k: PositiveInt = 4
+    top_k: Units = 4
     """K, the experts mixed for an image."""
     noise: bool = False
     """Add learned Gaussian noise to the router's logits in training."""
-    balance: NonNegativeFloat = 0.05
+    balance: Weight = 0.05
     """The weight of the balancing loss."""
     project_routers: Annotated[bool, FROM_SECOND_TASK] = True
     """Apply H_w."""
@@ -40,9 +40,9 @@ class CPGSettings(MethodSettings):
     threshold: Annotated[Rule, FROM_SECOND_TASK] = "knee"
     """Which singular values count as zero: those from the `knee` on, those below `alpha` × the smallest non-zero
     one (the paper), those up to ⌊α⌋ × the smallest (`alpha-released`), or those beyond an `energy` share."""
-    alpha_x: Annotated[float, Field(ge=1), FROM_SECOND_TASK] = 10.0
+    alpha_x: Annotated[float, Field(ge=1, le=1e18), FROM_SECOND_TASK] = 10.0
     """α for the routers."""
-    alpha_a: Annotated[float, Field(ge=1), FROM_SECOND_TASK] = 10.0
+    alpha_a: Annotated[float, Field(ge=1, le=1e18), FROM_SECOND_TASK] = 10.0
     """α for the experts."""
     energy: Annotated[float, Field(gt=0, le=1), FROM_SECOND_TASK] = 0.99
     """The share of each spectrum's sum that is protected. 1 gives the exact null space."""

@@ -2,22 +2,22 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field
 
 from cl_core.methods.contract import MethodSettings
-from cl_core.settings import FROM_SECOND_TASK
+from cl_core.settings import FROM_SECOND_TASK, Temperature, Tokens, Units, Weight
 
 
 class EvoPromptSettings(MethodSettings):
-    length: PositiveInt = 5
+    length: Tokens = 5
     """L, the tokens that each block adds."""
-    hidden: PositiveInt = 16
+    hidden: Units = 16
     """d, the hidden units of each block's memory."""
     fusion: Annotated[bool, FROM_SECOND_TASK] = True
     """After a task, blend the working memory with the reference memory. Off keeps the working memory."""
     lambda_base: Annotated[float, Field(ge=0, le=1), FROM_SECOND_TASK] = 0.5
     """The working memory's share in that blend, before attribution adjusts it. 0 is the most stable."""
-    attribution_strength: Annotated[NonNegativeFloat, FROM_SECOND_TASK] = 1.0
+    attribution_strength: Annotated[Weight, FROM_SECOND_TASK] = 1.0
     """How far attribution moves each unit's share from `lambda_base`: 0 not at all, 1 as in the paper."""
     correct_by: Annotated[Literal["prediction", "row"], FROM_SECOND_TASK] = "prediction"
     """Attribution uses the images whose `prediction` is correct. The released program compares the label with the
@@ -28,9 +28,9 @@ class EvoPromptSettings(MethodSettings):
     """Match the output units too, which mixes the prompt's coordinates. Off matches only the hidden units."""
     cci: Annotated[bool, FROM_SECOND_TASK] = True
     """Compositional classifier initialisation: a new head starts as a mixture of similar old classes' rows."""
-    cci_slice: Annotated[PositiveInt, FROM_SECOND_TASK] = 4
+    cci_slice: Annotated[Units, FROM_SECOND_TASK] = 4
     """The features in each slice, which gets a mixture of its own."""
-    cci_temperature: Annotated[PositiveFloat, FROM_SECOND_TASK] = 0.05
+    cci_temperature: Annotated[Temperature, FROM_SECOND_TASK] = 0.05
     """The prototypes' cosines are divided by this before their softmax."""
 
     def ignored(self) -> dict[str, str]:
@@ -45,5 +45,5 @@ class EvoPromptSettings(MethodSettings):
 
 
 class EvoPromptSSettings(EvoPromptSettings):
-    length: PositiveInt = 1
+    length: Tokens = 1
     """L, the tokens that each block adds. The paper gives none; 1 fits its parameter count."""
