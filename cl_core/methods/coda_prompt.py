@@ -69,13 +69,13 @@ class CodaPrompt(Method):
 
     def forward(self, batch: Batch) -> Output:
         backbone, tokens = self.backbone, self.backbone.embed(batch.images)
-        query = backbone.final_norm(self.query(batch, tokens))
+        query = self.query_features(batch, tokens)
         weightings, keys = self._all("weightings"), F.normalize(self._all("keys"), dim=-1)
         # cos(q ⊙ a, k) for all (blocks, n, components), without forming each q ⊙ a.
         cosines = query @ (weightings * keys).mT / (query**2 @ (weightings**2).mT).clamp(min=1e-24).sqrt()
         prompts = (cosines @ self._all("prompts")).unflatten(-1, (2, -1, backbone.width))
         prefixes = {block: Prefix(*rows.unbind(1)) for block, rows in enumerate(prompts)}
-        return Output(backbone.final_norm(backbone.class_token(tokens, lambda block, _: prefixes.get(block))))
+        return Output(backbone.features(tokens, lambda block, _: prefixes.get(block)))
 
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         parts = super().loss(totals, count)

@@ -134,6 +134,12 @@ class Method(nn.Module):
         """The class token of a pass without prompts. The backbone must be frozen: a test image's is computed once."""
         return batch.remembered("query", lambda: self.backbone.class_token(tokens))
 
+    def query_features(self, batch: Batch, tokens: Tensor) -> Tensor:
+        """The features of a pass without prompts, also on a backbone that pools. It must be frozen, as for `query`."""
+        if self.backbone.pooling:
+            return batch.remembered("query", lambda: self.backbone.features(tokens))
+        return self.backbone.final_norm(self.query(batch, tokens))
+
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Tensor:
         """The loss of each image, among the current task's classes only."""
         logits = self.heads.newest(features) / self.settings.temperature

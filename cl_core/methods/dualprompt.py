@@ -53,5 +53,5 @@ class DualPrompt(KeyMatching):
             experts = torch.stack(list(self.experts))[chosen]
         by_block = (*self.general[None].unbind(1), *experts.unbind(1))
         prefixes = {block: Prefix(*rows.unbind(1)) for block, rows in enumerate(by_block)}
-        class_token = self.backbone.class_token(tokens, lambda block, _: prefixes.get(block))
-        return Output(self.backbone.final_norm(class_token), {"match": match})
+        features = self.backbone.features(tokens, lambda block, _: prefixes.get(block))
+        return Output(features, {"match": match})

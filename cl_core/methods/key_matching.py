@@ -38,7 +38,7 @@ class KeyMatching(Method):
 
     def cosines(self, batch: Batch, tokens: Tensor, keys: Tensor) -> Tensor:
         """(n, keys), from the embedded images."""
-        query = self.backbone.final_norm(self.query(batch, tokens))
+        query = self.query_features(batch, tokens)
         return F.normalize(query, dim=-1) @ F.normalize(keys, dim=-1).T
 
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:

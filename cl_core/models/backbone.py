@@ -24,7 +24,8 @@ class Prefix(NamedTuple):
 
 
 PromptSource = Callable[[int, Tensor], Tensor | Prefix | None]
-"""Maps (block, the class tokens entering it) to that block's prompt (n or 1, length, width), prefix, or None."""
+"""Maps (block, the class tokens entering it) to that block's prompt (n or 1, length, width), prefix, or None.
+Where the model pools its patches, their mean stands in for the class token."""
 Adapters = Sequence[BlockAdapters | None]
 """By block. Blocks past its end have none."""
 
@@ -47,6 +48,7 @@ class Backbone(nn.Module):
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
         self.patches: int = vit.patch_embed.num_patches
+        self.pooling = pooling_of(vit)
         self.bf16 = False
         self._kept_patches: Tensor | None = None
         self._attend: Callable[..., Tensor] = _attend_to_prompt
@@ -80,8 +82,8 @@ class Backbone(nn.Module):
     def forward(
         self, images: Tensor, prompt_for: PromptSource | None = None, *, adapters: Adapters | None = None
     ) -> Tensor:
-        """Features (n, width): the class token after the final norm."""
-        return self.final_norm(self.class_token(self.embed(images), prompt_for, adapters=adapters))
+        """Features (n, width), pooled as the model does it for its own classifier."""
+        return self.features(self.embed(images), prompt_for, adapters=adapters)
 
     def embed(self, images: Tensor) -> Tensor:
         """The tokens (n, count, width) that enter the first block, class token first."""
@@ -114,16 +116,44 @@ class Backbone(nn.Module):
 
         self._attend = attend
 
+    def features(
+        self, tokens: Tensor, prompt_for: PromptSource | None = None, *, adapters: Adapters | None = None
+    ) -> Tensor:
+        """From embedded tokens, the features (n, width)."""
+        return self.pool(self._run_blocks(tokens, prompt_for, adapters))
+
     def class_token(
         self, tokens: Tensor, prompt_for: PromptSource | None = None, *, adapters: Adapters | None = None
     ) -> Tensor:
         """From embedded tokens, the class token (n, width) that leaves the last block."""
+        if self.pooling:
+            raise InputError(
+                f"The method reads the class token, but the backbone's features come from {self.pooling} pooling. "
+                "Call `backbone.features`, or set backbone.pooling=class-token to read that token all the same."
+            )
+        return self._run_blocks(tokens, prompt_for, adapters)[:, 0]
+
+    @property
+    def pooled_tokens(self) -> slice:
+        """The tokens that `pool` needs from the last block."""
+        return ALL_TOKENS if self.pooling else CLASS_TOKEN
+
+    def pool(self, tokens: Tensor) -> Tensor:
+        """Features (n, width) from the tokens that leave the last block, without any prompts."""
+        if self.pooling:
+            return self.vit.forward_head(self.vit.norm(tokens), pre_logits=True)
+        return self.final_norm(tokens[:, 0])
+
+    def _run_blocks(self, tokens: Tensor, prompt_for: PromptSource | None, adapters: Adapters | None) -> Tensor:
         for index in range(self.depth):
-            prompt = prompt_for(index, tokens[:, 0]) if prompt_for else None
-            keep = CLASS_TOKEN if index == self.depth - 1 else ALL_TOKENS
+            prompt = prompt_for(index, self._summary(tokens)) if prompt_for else None
+            keep = self.pooled_tokens if index == self.depth - 1 else ALL_TOKENS
             own = adapters[index] if adapters and index < len(adapters) else None
             tokens = self.run_block(index, tokens, prompt, keep=keep, adapters=own)
-        return tokens[:, 0]
+        return tokens
+
+    def _summary(self, tokens: Tensor) -> Tensor:
+        return tokens[:, 0] if self.pooling in (None, "distilled") else tokens[:, self.vit.num_prefix_tokens :].mean(1)
 
     def run_block(
         self,
@@ -196,6 +226,13 @@ class Backbone(nn.Module):
             unrotated[..., rope.shape[-1] // 2 :] = 1
             rope = torch.cat([rope, unrotated], dim=-2)
         return self.vit.blocks[index](tokens, rope=rope)
+
+
+def pooling_of(vit: Any) -> str | None:
+    """How the model pools its tokens, such as `avg` or `map`. None means that it reads the class token alone."""
+    if hasattr(vit, "dist_token"):
+        return "distilled"
+    return None if vit.global_pool in ("token", "") else vit.global_pool
 
 
 def _is_bare(layer: nn.Module) -> bool:

@@ -5,13 +5,13 @@ import json
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from cl_core.errors import InputError
 from cl_core.models import clip, transformers_format
-from cl_core.models.architecture import NORMALIZATION, Architecture, refusing
+from cl_core.models.architecture import NORMALIZATION, POOLING, Architecture, refusing
 from cl_core.models.backbone import Backbone
 from cl_core.models.hub import find_file, read_config
 from cl_core.seeding import seeded
@@ -29,12 +29,17 @@ class BackboneSettings(Settings):
     """`pretrained`, a local weights file for that architecture, or `random` (the same draw every time)."""
     image_size: Annotated[int, Field(gt=0, le=2048)] = 224
     """The side of the input. Position embeddings are resampled, and a part patch is padded."""
+    pooling: Literal["own", "class-token"] = "own"
+    """Features are pooled as in the model's `own` library, or are the `class-token` even if the model pools patches."""
 
 
 def load_backbone(settings: BackboneSettings) -> Backbone:
     located = _locate(settings)
     with located.refusing_weights(), seeded("backbone"):
-        return located.architecture.build(located.weights, settings.image_size)
+        backbone = located.architecture.build(located.weights, settings.image_size)
+    if settings.pooling == "class-token":
+        backbone.pooling = None
+    return backbone
 
 
 def check_backbone(settings: BackboneSettings) -> None:
@@ -81,6 +86,8 @@ def _identity(settings: BackboneSettings) -> tuple[str, dict[str, Any]]:
     located = _locate(settings)
     with located.refusing_weights():
         particulars = located.architecture.particulars(located.weights)
+        if settings.pooling == "class-token":
+            particulars.pop(POOLING, None)
         if located.weights is None:
             return "random", particulars
         with located.weights.open("rb") as file:

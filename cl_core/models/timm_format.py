@@ -13,8 +13,8 @@ from timm.models import Eva, VisionTransformer, eva, vision_transformer
 from torch import Tensor, nn
 
 from cl_core.errors import InputError
-from cl_core.models.architecture import NORMALIZATION, Architecture, normalization, whole_patches
-from cl_core.models.backbone import Backbone
+from cl_core.models.architecture import NORMALIZATION, POOLING, Architecture, normalization, whole_patches
+from cl_core.models.backbone import Backbone, pooling_of
 from cl_core.models.checkpoints import nested_models, only_model, require_match, require_npz_match
 
 _MARKER = "patch_embed.proj.weight"
@@ -67,6 +67,7 @@ class TimmModel(Architecture):
 
     def particulars(self, weights: Path | None) -> dict[str, Any]:
         found = {
+            POOLING: pooling_of(self._outline),
             "QuickGELU activation": bool(self._arguments),
             "weights, which are nested in a training checkpoint": self._unwrapped(weights) is not None,
         }

@@ -51,6 +51,10 @@ class ExportedModel:
         config = overridden(self.description["config"] | {"device": "auto"}, values | {"train.compile": False})
         recorded, normalizes = self.description["backbone_fingerprint"], config.images.normalize == "backbone"
         if other := backbone_change(config.backbone, recorded, normalizes=normalizes):
+            # The first release read every backbone at the class token, and its models stay with that.
+            as_released = config.backbone.model_copy(update={"pooling": "class-token"})
+            if not backbone_change(as_released, recorded, normalizes=normalizes):
+                return config.model_copy(update={"backbone": as_released})
             raise InputError(f"The model in {self.folder} was trained on {other}.")
         return config
 

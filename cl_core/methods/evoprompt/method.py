@@ -14,7 +14,7 @@ from cl_core.methods.evoprompt.composition import compose_rows
 from cl_core.methods.evoprompt.fusion import Layer, Memory, align, fuse
 from cl_core.methods.evoprompt.settings import EvoPromptSettings, EvoPromptSSettings
 from cl_core.methods.prototypes import sum_by_class
-from cl_core.models.backbone import CLASS_TOKEN, Backbone
+from cl_core.models.backbone import Backbone
 from cl_core.precision import to_float64
 
 LAYERS = Memory._fields
@@ -46,13 +46,14 @@ class EvoPrompt(Method):
     def trace(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """Features, and each layer's outputs (blocks, n, units)."""
         backbone, tokens = self.backbone, self.backbone.embed(batch.images)
-        hidden = F.relu(self.query(batch, tokens) @ self.keys.mT)
+        query = self.query_features(batch, tokens) if backbone.pooling else self.query(batch, tokens)
+        own_tokens, hidden = tokens.shape[1], F.relu(query @ self.keys.mT)
         outputs = hidden @ self.values.mT
         *staying, last = outputs.unflatten(-1, (self.settings.length, -1)).unbind()
         for block, prompt in enumerate(staying):
             tokens = backbone.run_block(block, torch.cat([tokens, prompt], dim=1))
-        class_token = backbone.run_block(len(staying), tokens, last, keep=CLASS_TOKEN)[:, 0]
-        return backbone.final_norm(class_token), {"keys": hidden, "values": outputs}
+        tokens = backbone.run_block(len(staying), tokens, last, keep=backbone.pooled_tokens)
+        return backbone.pool(tokens[:, :own_tokens]), {"keys": hidden, "values": outputs}
 
     def prompting(self, batch: Batch) -> dict[str, Tensor]:
         outputs = self.trace(batch)[1]

@@ -29,14 +29,14 @@ def test_prompts_act_as_tokens_that_join_each_block_and_are_dropped(name, option
     vit = scrambled(timm.create_model(name, img_size=size, **SMALL, **options))
     backbone, prompts = Backbone(vit, size, (0, 0, 0), (1, 1, 1)), torch.randn(2, 3, 4, 32)
     unprompted, prompted = backbone(images(size)), backbone(images(size), lambda block, _: prompts[block])
-    torch.testing.assert_close(unprompted, vit.fc_norm(vit.forward_features(images(size))[:, 0]))
+    torch.testing.assert_close(unprompted, vit(images(size)))
 
     for block, prompt in zip(vit.blocks, prompts, strict=True):
         if hasattr(getattr(block, "attn", None), "num_prefix_tokens"):
             block.attn.num_prefix_tokens += 4  # timm's own way to leave leading tokens unrotated
         block.register_forward_pre_hook(lambda _, inputs, prompt=prompt: torch.cat([prompt, inputs[0]], dim=1))
         block.register_forward_hook(lambda _, inputs, output: output[:, 4:])
-    torch.testing.assert_close(prompted, vit.fc_norm(vit.forward_features(images(size))[:, 0]), atol=1e-4, rtol=0)
+    torch.testing.assert_close(prompted, vit(images(size)), atol=1e-4, rtol=0)
     assert not torch.allclose(prompted, unprompted, atol=1e-3)
 
 

@@ -16,6 +16,7 @@ from PIL import Image
 from pydantic import ValidationError
 from safetensors.torch import load_file, save_file
 
+from cl_core.data.batches import Batch
 from cl_core.errors import InputError
 from cl_core.models.hub import HubUnreachable
 from cl_core.models.loading import (
@@ -27,8 +28,12 @@ from cl_core.models.loading import (
 )
 from orchestration.commands.check import check
 from orchestration.config.resolve import load_config
-from tests.cl_core.methods.cases import TINY_CLIP
+from orchestration.model.exported import Predictor
+from orchestration.model.saving import describe_model, write_model
+from orchestration.storage.folder import Folder
+from tests.cl_core.methods.cases import NEEDS, TINY_CLIP
 from tests.cl_core.models.vits import images, scrambled
+from tests.tiny import learned, learner_for, tiny_config
 
 SMALL = {"embed_dim": 32, "depth": 2, "num_heads": 2}
 assert_close = partial(torch.testing.assert_close, atol=1e-4, rtol=0)
@@ -227,6 +232,57 @@ def test_a_timm_folder_is_built_with_its_model_args(arguments, changes_the_model
     for name in ("vit", "local-dir:vit", "vit/model.safetensors"):
         assert_close(features(name), vit(images(32)))
     assert (backbone_fingerprint(named("vit")) != digest("vit/model.safetensors")) == changes_the_model
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("eva02_tiny_patch14_224", {"patch_size": 8}),
+        ("beit3_base_patch16_224", {}),
+        ("vit_pe_core_tiny_patch16_384", {}),
+        ("vit_small_patch16_dinov3", {}),
+        ("deit_tiny_distilled_patch16_224", {}),
+        ("test_vit", {"global_pool": "map", "reg_tokens": 2}),
+        ("test_vit", {"global_pool": "avgmax", "fc_norm": False}),
+    ],
+)
+def test_features_are_pooled_as_timm_does_unless_the_class_token_is_asked_for(name, arguments):
+    vit = saved_by_timm(name, **SMALL, **arguments)
+    backbone = load_backbone(named("vit"))
+
+    assert_close(backbone(images(32)), vit(images(32)))
+    assert_close(features("vit", pooling="class-token"), vit.fc_norm(vit.forward_features(images(32))[:, 0]))
+    with pytest.raises(InputError, match="reads the class token"):
+        backbone.class_token(backbone.embed(images(32)))
+
+
+@pytest.mark.parametrize("method", ["cpg", "l2p", "dualprompt", "coda-prompt", "evoprompt"])
+def test_no_method_reads_the_last_class_token_of_a_backbone_that_pools(method):
+    saved_by_timm(global_pool="avg")
+    changes = {"backbone.name": "vit", "backbone.weights": "pretrained"} | NEEDS.get(method, {})
+    learner = learner_for(tiny_config(changes, f"{method}/digits"))
+    learner.model.add_task(learner.scenario.tasks[0])
+    backbone, batch = learner.model.backbone, Batch(images(32), torch.zeros(3))
+    expected, run_block = learner.model.method.eval()(batch).features, backbone.run_block
+
+    def without_class_token(index, *arguments, keep=slice(None), **options):
+        tokens = run_block(index, *arguments, **options)
+        return (tokens.index_fill(1, torch.tensor(0), torch.nan) if index == backbone.depth - 1 else tokens)[:, keep]
+
+    backbone.run_block = without_class_token
+    assert_close(learner.model.method(batch).features, expected)
+
+
+def test_a_model_of_the_first_release_stays_with_the_class_token(tmp_path):
+    changes = {"backbone.name": "deit_tiny_distilled_patch16_224", "backbone.pooling": "class-token"}
+    learner = learned(tiny_config(changes, "nearest-mean/digits"))
+    description = describe_model(learner)
+    del description["config"]["backbone"]["pooling"]
+    write_model(Folder(str(tmp_path / "model")), learner.model, description)
+
+    assert description["backbone_fingerprint"] == "random"
+    assert Predictor("model")._model.backbone.pooling is None
+    assert "without its pooling" in backbone_change(named(changes["backbone.name"], "random"), "random")
 
 
 def test_an_early_timm_config_gives_its_own_normalization():
