@@ -1,6 +1,7 @@
 """Randomness as a function of what it is for, so that neither sharding nor resuming changes it."""
 
 import hashlib
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,11 +19,26 @@ def random_for(*purpose: int | str) -> np.random.Generator:
 
 
 @contextmanager
-def seeded(*purpose: int | str, device: torch.device | None = None) -> Iterator[None]:
-    """Seed PyTorch's CPU generator, and a CUDA `device`'s, within the block. The caller's random state is restored."""
-    on_gpu = device is not None and device.type == "cuda" and torch.cuda.is_initialized()
-    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+def seeded(*purpose: int | str) -> Iterator[None]:
+    """Seed PyTorch's CPU generator within the block, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(*purpose))
-        if on_gpu:
-            torch.cuda.manual_seed(derive_seed(*purpose))
         yield
+
+
+@contextmanager
+def seeded_hook(device: torch.device, *purpose: int | str) -> Iterator[None]:
+    """The same for every generator that a method may use: also the device's, NumPy's and Python's."""
+    seed, on_gpu = derive_seed(*purpose), device.type == "cuda" and torch.cuda.is_initialized()
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        np.random.seed(seed % 2**32)
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)

@@ -86,7 +86,7 @@ class TaskWork(Protocol):
 class Method(nn.Module):
     """For each task the loop calls `add_task` and `begin_task`, trains each of its `stages`, and calls `end_task`.
 
-    Parameters with `requires_grad` train. Every hook runs with PyTorch's generator seeded. What `__init__` and
+    Parameters with `requires_grad` train. Every hook is seeded. What `__init__` and
     `add_task` create is then moved to the run's device and precision.
     """
 
@@ -98,8 +98,6 @@ class Method(nn.Module):
     previous: Self | None
     """From `begin_task` to `end_task`, the method with its weights from before this task: frozen, in evaluation mode
     and no submodule. It is None in the first task."""
-    current_stage: Stage
-    """The stage that is training."""
 
     def __init__(self, settings: Any, backbone: Backbone, task_count: int) -> None:
         super().__init__()
@@ -109,6 +107,8 @@ class Method(nn.Module):
         self.heads = TaskHeads(backbone.width)
         self.kept: dict[str, Tensor] = {}
         """Tensors that do not train, such as statistics. They are saved as they are and come back on the CPU."""
+        self.current_stage: Stage | None = None
+        """The stage that is training, from its `begin_stage` to its last step."""
         if self.keeps_previous:
             self.previous = None
 
@@ -131,7 +131,7 @@ class Method(nn.Module):
         return Output(self.backbone(batch.images))
 
     def query(self, batch: Batch, tokens: Tensor) -> Tensor:
-        """The class token of a pass without prompts. The backbone must be frozen: a test image's is computed once."""
+        """The class token of a pass without prompts. A test image's is cached while the backbone is unchanged."""
         return batch.remembered("query", lambda: self.backbone.class_token(tokens))
 
     def query_features(self, batch: Batch, tokens: Tensor) -> Tensor:

@@ -79,6 +79,11 @@ class Backbone(nn.Module):
         """The tensors of its state that are frozen and still have their pretrained values."""
         return self._pretrained.unchanged(self)
 
+    def is_unchanged(self) -> bool:
+        """Whether it is as it was loaded: frozen, with no layer added, hooked or altered."""
+        own_layers = list(self.vit.modules()) == self._own_modules and all(map(_is_bare, self._own_modules))
+        return own_layers and self.pretrained_names() == self.state_dict().keys()
+
     def forward(
         self, images: Tensor, prompt_for: PromptSource | None = None, *, adapters: Adapters | None = None
     ) -> Tensor:

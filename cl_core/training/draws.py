@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from cl_core.data.batches import Batch
-from cl_core.seeding import seeded
+from cl_core.seeding import seeded_hook
 
 
 def next_seed() -> int:
@@ -21,7 +21,7 @@ def next_seed() -> int:
 @contextmanager
 def draws_for(batch: Batch, seed: int) -> Iterator[None]:
     """Within the block, dropout and noise with a row per image follow the image. Other draws follow `seed`."""
-    with seeded(seed, device=batch.images.device), _PerImage(batch, seed):
+    with seeded_hook(batch.images.device, seed), _PerImage(batch, seed):
         yield
 
 
@@ -33,6 +33,7 @@ class _PerImage(TorchFunctionMode):
     def __torch_function__(self, func: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         draws = func is F.dropout or func is torch.randn_like or func is torch.rand_like
+        self.calls += draws
         if draws and args and args[0].shape[:1] == (len(self.batch),):
             if func is not F.dropout:
                 return self._like(args[0], normal=func is torch.randn_like).to(kwargs.get("dtype", args[0].dtype))
@@ -45,5 +46,4 @@ class _PerImage(TorchFunctionMode):
         return (self.batch.noise if normal else self.batch.uniform)(*like.shape[1:], key=self._key()).to(like.device)
 
     def _key(self) -> str:
-        self.calls += 1
         return f"{self.seed}.{self.calls}"

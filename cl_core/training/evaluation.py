@@ -50,6 +50,9 @@ class Evaluation:
         self, newest: Task, split: str, images: ShardedImages, scores_of: Callable[[Batch], Tensor]
     ) -> list[dict[str, Tensor]]:
         """For each task so far whose images are at hand. Held-out domains are every task's, and are read once."""
+        cached = any(memory for memories in self._memories.values() for memory in memories.values())
+        if cached and not self.model.backbone.is_unchanged():
+            self._memories.clear()
         tasks = [task for task in self.scenario.tasks[: newest.index + 1] if split in task.rows]
         distinct = {task.rows[split].tobytes(): task for task in tasks}
         sums = {

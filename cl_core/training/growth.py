@@ -11,7 +11,7 @@ from cl_core.methods import find_method
 from cl_core.methods.contract import Method
 from cl_core.models.loading import load_backbone
 from cl_core.precision import uses_bf16
-from cl_core.seeding import seeded
+from cl_core.seeding import seeded_hook
 from cl_core.training.experiment import Experiment
 
 
@@ -27,7 +27,7 @@ class GrowingMethod:
             backbone.compile_blocks()
         if experiment.train.drop_patches and backbone.rope is not None:
             raise InputError("train.drop_patches does not work with this backbone's rotary positions. Set it to 0.")
-        with seeded(self.seed, "method", device=device):
+        with seeded_hook(device, self.seed, "method"):
             self.method = find_method(experiment.method.name)(experiment.method, backbone, task_count)
         self.method.to(device, self.dtype)
         self.tasks: list[Task] = []
@@ -39,10 +39,14 @@ class GrowingMethod:
     def add(self, task: Task) -> None:
         replayable = self._after_replay == self._trainable()
         self.tasks.append(task)
-        with seeded(self.seed, "task", task.index, device=self.device):
+        with seeded_hook(self.device, self.seed, "task", task.index):
             self.method.add_task(task)
-        self.method.to(self.device, self.dtype)
+        self.settle()
         self._after_replay = self._trainable() if replayable else None
+
+    def settle(self) -> None:
+        """After a hook: give what it assigned the run's device and precision, as resuming would."""
+        self.method.to(self.device, self.dtype)
         self.ever_trainable |= {name: p.numel() for name, p in self.method.named_parameters() if p.requires_grad}
 
     def trainable_state(self) -> dict[str, Tensor]:
@@ -55,6 +59,7 @@ class GrowingMethod:
             for parameter, trainable in zip(self.method.parameters(), state["mask"].tolist(), strict=True):
                 parameter.requires_grad_(trainable)
             self._after_replay = None
+            self.settle()
 
     def _trainable(self) -> dict[str, bool]:
         return {name: parameter.requires_grad for name, parameter in self.method.named_parameters()}

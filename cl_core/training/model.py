@@ -1,7 +1,7 @@
 """A method and its classifier as one model that grows by tasks."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 import torch
@@ -13,8 +13,8 @@ from cl_core.data.batches import Batch, BatchReader
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
-from cl_core.methods.contract import Report, TaskWork
-from cl_core.seeding import seeded
+from cl_core.methods.contract import Method, Report, TaskWork
+from cl_core.seeding import seeded_hook
 from cl_core.training.experiment import Experiment
 from cl_core.training.growth import GrowingMethod, PreviousMethod
 from cl_core.training.state import Snapshot, under
@@ -41,7 +41,15 @@ class ContinualModel:
 
     def seeded(self, *purpose: int | str) -> AbstractContextManager[None]:
         """Seed the draws that the method makes within the block."""
-        return seeded(self.seed, *purpose, device=self.device)
+        return seeded_hook(self.device, self.seed, *purpose)
+
+    @contextmanager
+    def between_steps(self, *purpose: int | str) -> Iterator[Method]:
+        """The method, for a hook outside a step: seeded, in evaluation mode and without gradients."""
+        self.method.zero_grad()
+        with torch.no_grad(), self.seeded(*purpose):
+            yield self.method.eval()
+        self._growing.settle()
 
     def add_task(self, task: Task) -> None:
         """Start a task: remember the weights from before it where they are needed, and create its parameters."""

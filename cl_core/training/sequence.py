@@ -70,6 +70,7 @@ class Learner:
         self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device)
         self.progress = Progress()
         self._optimizer: TaskOptimizer | None = None
+        self._warned: set[str] = set()
         self._clock = time.monotonic()
 
         backbone, train = self.model.backbone, experiment.train
@@ -123,14 +124,18 @@ class Learner:
         if progress.step == 0:
             progress.seconds.append(0.0)
             model.add_task(task)
-            with torch.no_grad(), model.seeded("begin", task.index):
-                model.method.eval().begin_task(task, self._work(task))
-            trains = any(parameter.requires_grad for parameter in model.method.parameters())
-            progress.steps.append(self.schedule(task).steps if trains else 0)
+            with model.between_steps("begin", task.index) as method:
+                method.begin_task(task, self._work(task))
+            if spans := (schedule := self.schedule(task)).spans:
+                self._start_stage(spans[0], task)
+            trains = len(spans) > 1 or bool(self._optimizer and self._optimizer.parameters)
+            progress.steps.append(schedule.steps if trains else 0)
         if not self._train(task, listener):
             return False
-        with torch.no_grad(), model.seeded("end", task.index):
-            model.method.eval().end_task(task, work := self._work(task))
+        model.method.current_stage, work = None, self._work(task)
+        with model.between_steps("end", task.index) as method:
+            method.end_task(task, work)
+        with model.between_steps("evaluation", task.index):
             work.fit_classifier()
             self._require_finite_weights()
             self._evaluation.after(task, progress)
@@ -144,7 +149,7 @@ class Learner:
         settings, progress, schedule = self.experiment.train, self.progress, self.schedule(task)
         while progress.step < progress.steps[-1]:
             span = schedule.span_at(progress.step)
-            if progress.step == span.steps.start:
+            if progress.step == span.steps.start > 0:
                 self._start_stage(span, task)
             assert self._optimizer
             self.model.method.train()
@@ -154,7 +159,7 @@ class Learner:
                     self._record(self._step(shard, self._optimizer, schedule.learning_rate(progress.step)))
                     if settings.evaluate_steps and (progress.step - 1) % settings.evaluate_steps == 0:
                         self._evaluation.within(task, progress)
-                self._watch_gradients(span, listener)
+                self._watch_method(span, listener)
                 verdict = self._ask(listener)
                 if verdict is not Next.CONTINUE:
                     self._require_finite_weights()
@@ -168,8 +173,8 @@ class Learner:
         method = self.model.method
         method.current_stage = span.stage
         if task:
-            with torch.no_grad(), self.model.seeded("stage", task.index, span.steps.start):
-                method.eval().begin_stage(task, self._work(task))
+            with self.model.between_steps("stage", task.index, span.steps.start):
+                method.begin_stage(task, self._work(task))
         self._optimizer = TaskOptimizer(method, self.experiment.train, span.stage.lr_scale)
         if task:
             self.progress.without_gradient = list(self._optimizer.names)
@@ -184,15 +189,19 @@ class Learner:
             raise Diverged(f"the loss is {sum(values)}")
         self.progress.record_step(dict(zip(losses, values, strict=True)))
 
-    def _watch_gradients(self, span: Span, listener: Listener) -> None:
-        progress, method = self.progress, self.model.method
+    def _watch_method(self, span: Span, listener: Listener) -> None:
+        """After a step, pass on its warnings. At a stage's end, name the parameters that it never reached."""
+        progress, method, problems = self.progress, self.model.method, self._step.warnings
         unused = [name for name in progress.without_gradient if method.get_parameter(name).grad is None]
         progress.without_gradient = unused if progress.step in span.steps else []
-        if unused and progress.step not in span.steps and self.collectives.rank == 0:
-            listener.warn(
+        if unused and progress.step not in span.steps:
+            problems.add(
                 f"{some(unused)} got no gradient in task {progress.task + 1}, stage {span.stage.name!r}, and did not "
                 "train. Use it in `forward`, or freeze it."
             )
+        for problem in sorted(problems - self._warned) if self.collectives.rank == 0 else ():
+            listener.warn(problem)
+        self._warned |= problems
 
     def _ask(self, listener: Listener) -> Next:
         return self.collectives.compute_once(lambda: listener.advanced(self.progress))

@@ -1,9 +1,11 @@
 """One training step, the same however its batch is divided among workers and micro-batches."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 
 import psutil
 import torch
@@ -28,6 +30,8 @@ class TrainingStep:
         self.collectives = collectives
         self.micro_batch_size = micro_batch_size
         self.drop_patches = drop_patches
+        self.warnings: set[str] = set()
+        """What makes the method's result depend on how a batch is divided."""
 
     def __call__(self, shard: Shard, optimizer: "TaskOptimizer", learning_rate: float) -> dict[str, Tensor]:
         """Take one step, and return the parts of the loss. They stay on the device."""
@@ -64,12 +68,23 @@ class TrainingStep:
     def _forward(self, shard: Shard, seed: int) -> dict[str, Tensor]:
         """The per-image terms, summed over this worker's images."""
         chunks = shard.batch.split(self.micro_batch_size)
+        is_divided = len(chunks) > 1 or self.collectives.size > 1
+        buffers = self._buffer_versions() if is_divided else {}
         if len(chunks) == 1:
             sums = [self._forward_chunk(shard.batch, seed)]
         else:
             # One graph, so that a loss that is not linear in the batch sees all of it.
             sums = [checkpoint(self._forward_chunk, chunk, seed, use_reentrant=False) for chunk in chunks]
-        return {name: torch.stack([chunk[name] for chunk in sums]).sum(0) * shard.counts for name in sums[0]}
+        if buffers and (changed := [name for name, now in self._buffer_versions().items() if now != buffers.get(name)]):
+            self.warnings.add(
+                f"`forward` changes the buffer {changed[0]}, and sees only a part of each batch, so the result depends "
+                "on workers and train.micro_batch_size. Return a term, and update the buffer in `loss`."
+            )
+        names = dict.fromkeys(name for chunk in sums for name in chunk)
+        return {name: torch.stack([s[name] for s in sums if name in s]).sum(0) * shard.counts for name in names}
+
+    def _buffer_versions(self) -> dict[str, tuple[int, int]]:
+        return {name: (id(buffer), buffer._version) for name, buffer in self.method.named_buffers()}
 
     def _forward_chunk(self, batch: Batch, seed: int) -> dict[str, Tensor]:
         method, patches = self.method, self.method.backbone.patches
@@ -79,6 +94,11 @@ class TrainingStep:
                 dropping.enter_context(model.backbone.keeping(kept))
             output = method(batch)
             terms = {"cross_entropy": method.cross_entropy(output.features, batch.labels), **output.terms}
+        for name in (name for name, term in terms.items() if term.shape[:1] != (len(batch),)):
+            self.warnings.add(
+                f"The term {name} has no row per image, so a mean or a penalty would be counted once for each worker "
+                "and micro-batch. Return it per image, or add it in `loss`."
+            )
         return {name: term.sum(0) for name, term in terms.items()}
 
     def _average_gradients(self, parameters: list[nn.Parameter], has_images: bool) -> None:
@@ -138,7 +158,7 @@ class TaskOptimizer:
 def scales_by_name(method: Method, lr_scale: Mapping[str, float]) -> dict[str, float]:
     """The parameters that train under a stage's `lr_scale`, each with the scale of its longest prefix."""
     parameters = dict(method.named_parameters())
-    if unknown := [prefix for prefix in lr_scale if not any(name.startswith(prefix) for name in parameters)]:
+    if unknown := [prefix for prefix in lr_scale if not any(_starts(name, prefix) for name in parameters)]:
         roots = ", ".join(dict.fromkeys(name.partition(".")[0] for name in parameters))
         raise InputError(
             f"A stage of {method.settings.name} scales the learning rate of {unknown[0]!r}, but no parameter's name "
@@ -148,8 +168,13 @@ def scales_by_name(method: Method, lr_scale: Mapping[str, float]) -> dict[str, f
     return {
         name: scale
         for name, parameter in parameters.items()
-        if parameter.requires_grad and (scale := by_prefix[max(filter(name.startswith, by_prefix), key=len)])
+        if parameter.requires_grad and (scale := by_prefix[max(filter(partial(_starts, name), by_prefix), key=len)])
     }
+
+
+def _starts(name: str, prefix: str) -> bool:
+    """A number matches whole: `blocks.1` is no start of `blocks.10`."""
+    return bool(re.match(re.escape(prefix) + r"(?!(?<=\d)\d)", name))
 
 
 def images_that_fit(backbone: Backbone, device: torch.device, sharing: int) -> int:

@@ -11,7 +11,7 @@ from torch import Tensor
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Scenario, Task
 from cl_core.methods.contract import Measure
-from cl_core.seeding import seeded
+from cl_core.seeding import seeded_hook
 from cl_core.training.draws import draws_for, next_seed
 from cl_core.training.model import ContinualModel
 from cl_core.training.sharding import ShardedImages
@@ -70,7 +70,7 @@ class Work(ShardedWork):
         return self._images.sum_over(self._task.rows["train"], _with_seeded_draws(measure), self._batch_size, seed=seed)
 
     def _compute_once(self, compute: Callable[[], Any]) -> Any:
-        with seeded(next_seed(), device=self._model.device):
+        with seeded_hook(self._model.device, next_seed()):
             return self._images.collectives.compute_once(compute)
 
     def _measure_for_classifier(self, batch: Batch, features: Tensor) -> Sums:

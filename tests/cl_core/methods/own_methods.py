@@ -1,7 +1,9 @@
 """Methods as researchers write them, each leaning on another part of the contract."""
 
 import copy
+import random
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -114,7 +116,7 @@ class FirstTaskOnly(Method):
         self.kept |= work.sum_over_task(lambda batch: {"noisy": torch.randn_like(batch.images).sum()})
         self.kept |= work.sum_over_task(lambda batch: {"views": batch.images.sum()}, augmented=True)
         self.kept |= work.collect(lambda batch: {"rows": torch.tensor(batch.rows)}, task.rows["train"][:2])
-        self.kept["drawn"] = torch.randn(3)
+        self.kept["drawn"] = torch.randn(3) + np.random.beta(1, 1) + random.random()
 
 
 class CopiedTeacher(Method):

@@ -152,6 +152,66 @@ def test_a_parameter_without_gradient_is_left_alone_and_named_also_after_resumin
         resumed.run(through_task=1)
 
 
+class Careless(Method):
+    def __init__(self, settings, backbone, task_count):
+        super().__init__(settings, backbone, task_count)
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, batch):
+        self.seen += len(batch)
+        return Output(self.backbone(batch.images), {"penalty": self.heads.layers[-1].weight.norm()})
+
+
+def test_what_would_depend_on_how_a_batch_is_divided_is_warned_of_once():
+    with pytest.warns(UserWarning) as caught:
+        learner_for(config_of(Careless, {"train.micro_batch_size": 4})).run(through_task=1)
+    starts = ["The term penalty has no row per image", "`forward` changes the buffer seen"]
+    assert [str(warning.message).partition(",")[0] for warning in caught] == starts
+
+
+class LateThaw(Method):
+    def __init__(self, settings, backbone, task_count):
+        super().__init__(settings, backbone, task_count)
+        self.scales = nn.ParameterList(torch.ones(()) for _ in range(11))
+        self.register_buffer("total", torch.zeros(()))
+
+    def add_task(self, task):
+        super().add_task(task)
+        self.requires_grad_(False)
+
+    def stages(self, task):
+        return [Stage(lr_scale={"scales.1": 0})]
+
+    def begin_stage(self, task, work):
+        self.scales.requires_grad_(True)
+
+    def forward(self, batch):
+        return Output(self.backbone(batch.images) * torch.stack(list(self.scales)).mean())
+
+    def end_task(self, task, work):
+        self.total = work.sum_over_task(lambda batch: {"total": batch.images.sum()})["total"]
+
+
+def test_a_stage_may_unfreeze_and_a_number_in_a_prefix_matches_whole_and_a_buffer_keeps_the_precision():
+    method = learned(config_of(LateThaw)).model.method
+    assert [index for index, scale in enumerate(method.scales) if scale == 1] == [1]
+    assert method.total.dtype == torch.float32
+
+
+class QueriesAChangingBackbone(Method):
+    def forward(self, batch):
+        tokens = self.backbone.embed(batch.images)
+        assert_identical(self.query(batch, tokens), self.backbone.class_token(tokens))
+        return Output(self.query(batch, tokens))
+
+    def end_task(self, task, work):
+        self.backbone.vit.blocks[0].mlp.fc1.weight.data *= 2
+
+
+def test_a_cached_query_does_not_outlive_a_change_of_the_backbone():
+    assert learned(config_of(QueriesAChangingBackbone, {"train.epochs": 1})).progress.task == 3
+
+
 def test_a_loss_part_that_begins_late_keeps_its_steps():
     losses = learned(config_of("examples.lora:LoRA")).progress.losses
     assert [value is None for value in losses["distillation"]] == [True] * 9 + [False] * 18
