@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from cl_core.errors import InputError
@@ -96,6 +97,16 @@ def plan_layout(
         cores_each = min(node.cores // (node.gpus * per_gpu) for node in nodes if node.gpus)
         return Layout(device, workers, min(trials, at_once * per_gpu), cores_each, per_gpu)
     return Layout(device, workers, at_once, _cores_each(nodes, workers * at_once))
+
+
+def workers_while_scaling_up(promised: list[Node], alive: list[Node], device: str, trials: int, batch_size: int) -> int:
+    """`auto` where an autoscaler may start the `promised` nodes: no more than one of them holds, or those that are up.
+
+    A group starts only when all its workers are placed, and a cloud may never grant every node at once.
+    """
+    whole = plan_layout(promised, device, "auto", trials, batch_size)
+    slots = attrgetter("gpus" if whole.device == "cuda" else "cores")
+    return min(whole.workers, max(sum(map(slots, alive)), *map(slots, promised), 1))
 
 
 def _cores_each(nodes: list[Node], workers: int) -> float:

@@ -1,5 +1,8 @@
 """Reads batches of a scenario's images onto the device."""
 
+import os
+import signal
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -115,7 +118,7 @@ class BatchReader:
             # Forking a process that runs Ray's or CUDA's threads is unsafe, and macOS spawns anyway.
             multiprocessing_context="spawn" if processes else None,
             persistent_workers=processes > 0,
-            worker_init_fn=_leave_signals_to_the_trainer,
+            worker_init_fn=_start_loader_process,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),
         )
@@ -131,8 +134,13 @@ class BatchReader:
             yield Batch((images / 255 - self._mean) / self._std, labels, request.seeds, rows=request.rows)
 
 
+def _start_loader_process(index: int) -> None:
+    _leave_signals_to_the_trainer(index)
+    # Batches pass through a socket in this folder. If its path is too long, as under Slurm, loading hangs.
+    if os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > 70:
+        tempfile.tempdir = "/tmp"
+
+
 def _leave_signals_to_the_trainer(_: int) -> None:
     """Ctrl-C reaches every process of the terminal, and the trainer still needs its next batch to stop cleanly."""
-    import signal
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)

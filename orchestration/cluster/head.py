@@ -32,7 +32,7 @@ from orchestration.cluster.messages import (
 from orchestration.console.terminal import Terminal
 from orchestration.execute import Executor
 from orchestration.launch.ray_runtime import listed_host_count, promised_nodes
-from orchestration.launch.ray_workarounds import alive_node_resources
+from orchestration.launch.ray_workarounds import alive_node_resources, cuda_gpus
 from orchestration.runs.records import named_record
 from orchestration.storage.folder import Folder
 
@@ -114,7 +114,7 @@ def report() -> None:
 def has_gpus() -> None:
     """Print true or false, or null while hosts that may have some are still being set up."""
     alive = alive_node_resources(_ADDRESS)
-    found = any(resources.get("GPU") for resources in alive) or any(node.gpus for node in promised_nodes())
+    found = any(map(cuda_gpus, alive)) or any(node.gpus for node in promised_nodes())
     print(json.dumps(None if not found and len(alive) < listed_host_count() else found))
 
 

@@ -11,7 +11,7 @@ from urllib.request import ProxyHandler, build_opener
 import joblib
 
 from orchestration.cluster import MLFLOW_ADDRESS, MLFLOW_PORT, node_folder
-from orchestration.launch.ray_workarounds import prepare_node_environment, ray_up_config
+from orchestration.launch.ray_workarounds import prepare_node_environment, ray_up_config, short_temp_folder
 from orchestration.tracking.backend import ENVIRONMENT, create_database, sqlite_uri
 
 
@@ -27,6 +27,8 @@ def start_ray(command: list[str]) -> None:
         address = _own_address_towards(os.environ["RAY_HEAD_IP"])
     prepare_node_environment(address, heads_listed_hosts=provider.get("type") == "local")
     os.environ.setdefault("MLFLOW_TRACKING_URI", MLFLOW_ADDRESS)
+    if folder := short_temp_folder():
+        command = [*command, f"--temp-dir={folder}"]
     os.execvp(command[0], [*command, f"--node-ip-address={address}", f"--num-cpus={joblib.cpu_count()}"])
 
 

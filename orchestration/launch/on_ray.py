@@ -4,13 +4,13 @@ import importlib.util
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from cl_core.errors import InputError
 from orchestration.config.schema import Config
 from orchestration.console.formats import count
-from orchestration.devices import Layout, Node, plan_layout, this_machine
+from orchestration.devices import Layout, Node, plan_layout, this_machine, workers_while_scaling_up
 from orchestration.errors import TrainingFailed
 from orchestration.launch.ray_runtime import (
     alive_nodes,
@@ -22,7 +22,7 @@ from orchestration.launch.ray_runtime import (
     uses_running_ray,
 )
 from orchestration.launch.ray_tasks import run_with_train, run_with_tune
-from orchestration.launch.ray_workarounds import free_abandoned_devices, output_to_log, outside_main_thread
+from orchestration.launch.ray_workarounds import free_abandoned_devices, in_kuberay, output_to_log, outside_main_thread
 from orchestration.launch.startup_check import check_other_nodes
 from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.folder import Folder
@@ -30,6 +30,8 @@ from orchestration.storage.record import LIVE, STOP, RunState, record_failure
 
 _MOST_LOSSES_WITHOUT_PROGRESS = 5
 _SECONDS_TO_START = 180
+_WAITS_FOR_A_NEW_NODE = 3
+"""An autoscaler's node must boot and install first, so it gets `node_wait_seconds` so many times."""
 
 
 class OnRay:
@@ -41,6 +43,7 @@ class OnRay:
         self._root, self._log, self._cleanup, self._say = root, log, cleanup, say
         self._joined = self._started = uses_running_ray()
         self._nodes: list[Node] = []
+        self._scales_up = False
         if self._joined:
             cleanup.enter_context(output_to_log(log))
             cleanup.enter_context(running_ray(root))
@@ -57,9 +60,10 @@ class OnRay:
 
     def layout(self, config: Config, trials: int, due: int) -> Layout:
         self._nodes = self._nodes or (self._gather(config) if self._joined else [this_machine(config.device)])
-        return plan_layout(
-            self._nodes, config.device, config.workers, trials, config.train.batch_size, config.trials_per_gpu, due
-        )
+        workers, batch_size = config.workers, config.train.batch_size
+        if workers == "auto" and self._scales_up:
+            workers = workers_while_scaling_up(self._nodes, alive_nodes(), config.device, trials, batch_size)
+        return plan_layout(self._nodes, config.device, workers, trials, batch_size, config.trials_per_gpu, due)
 
     def check(self, jobs: list[TrainingJob]) -> None:
         if self._joined:
@@ -96,7 +100,15 @@ class OnRay:
             time.sleep(1)
         if missing > 0:
             self._say(f"warning: continuing without {count(missing, 'host')}. `ray monitor cluster.yaml` shows why.")
-        return promised_nodes() or alive_nodes()
+        promised, alive = promised_nodes(), alive_nodes()
+        has_gpus = any(node.gpus for node in alive)
+        self._scales_up = any(node.gpus or not has_gpus for node in promised)
+        if in_kuberay() and config.device == "auto" and not (promised or has_gpus):
+            self._say(
+                "warning: training on CPUs, since this KubeRay cluster has no GPU now, and no autoscaling worker group "
+                "that this pod can read. For GPUs, start a worker that has one first."
+            )
+        return promised if self._scales_up else alive
 
     def _lost_a_node_since(self, lost: int) -> bool:
         """Whether Ray has lost a further node. It waits, since workers notice a lost peer before Ray does."""
@@ -109,13 +121,16 @@ class OnRay:
         outcome = outside_main_thread(
             lambda: run_with_train(jobs[0], layout) if len(jobs) == 1 else run_with_tune(jobs, layout)
         )
-        patience, last_fit = jobs[0].config["node_wait_seconds"], time.monotonic()
+        patience = jobs[0].config["node_wait_seconds"] * (_WAITS_FOR_A_NEW_NODE if self._scales_up else 1)
+        last_fit, training = time.monotonic(), False
         silent_since: float | None = time.monotonic()
         while not outcome.done():
             wait([outcome], 0.2)  # a signal that reaches another thread is handled only when this one wakes
             if not self._joined or time.monotonic() - last_fit < min(2, patience):
                 continue
-            fits, training = layout.fits(alive_nodes()), any(job.folder.has(LIVE) for job in jobs)
+            fits = layout.fits(alive_nodes())
+            with suppress(OSError):  # storage that is briefly away must not end the command
+                training = training or any(job.folder.has(LIVE) for job in jobs)
             if not (fits and training) and jobs[0].should_stop():  # nothing is running that could checkpoint
                 return {}
             if silent_since and not training and time.monotonic() - silent_since > _SECONDS_TO_START:

@@ -4,19 +4,27 @@ import hashlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from cl_core.errors import InputError
 from orchestration.devices import Node
 from orchestration.launch.ray_workarounds import (
+    agent_reaper,
+    cuda_gpus,
+    kuberay_config,
     loopback_environment,
     no_metadata_lookups,
     own_sigterm_handler,
     quiet_environment,
     ray_up_config,
+    short_temp_folder,
+    was_scaled_down,
 )
 from orchestration.storage.folder import Folder
+
+_MOST_NODES_OF_A_KIND = 1000
+"""KubeRay's default is 2³¹ − 1."""
 
 
 def uses_running_ray() -> bool:
@@ -27,7 +35,7 @@ def uses_running_ray() -> bool:
 @contextmanager
 def local_ray(machine: Node) -> Iterator[None]:
     """Start a Ray with this machine's devices, and end it afterwards."""
-    with quiet_environment(), loopback_environment():
+    with quiet_environment(), loopback_environment(), ExitStack() as after_shutdown:
         import ray
 
         try:
@@ -39,7 +47,9 @@ def local_ray(machine: Node) -> Iterator[None]:
                     resources=resources,
                     object_store_memory=2**28,  # only jobs' descriptions pass through it
                     include_dashboard=False,
+                    _temp_dir=short_temp_folder(),
                 )
+            after_shutdown.enter_context(agent_reaper())
             yield
         finally:
             ray.shutdown()
@@ -97,7 +107,7 @@ def alive_nodes() -> list[Node]:
 def lost_node_count() -> int:
     import ray
 
-    return sum(not node["Alive"] for node in ray.nodes())
+    return sum(not (node["Alive"] or was_scaled_down(node)) for node in ray.nodes())
 
 
 def listed_host_count() -> int:
@@ -107,15 +117,19 @@ def listed_host_count() -> int:
 
 
 def promised_nodes() -> list[Node]:
-    """The workers that a cloud's autoscaler may start."""
-    config = ray_up_config()
+    """The workers that a cloud's or KubeRay's autoscaler may start."""
+    config = ray_up_config() or kuberay_config()
     if config.get("provider", {}).get("type", "local") == "local":
         return []
     kinds = [kind for name, kind in config["available_node_types"].items() if name != config["head_node_type"]]
-    nodes = [_node({"memory": 2**40} | kind.get("resources", {})) for kind in kinds for _ in range(kind["max_workers"])]
+    nodes = [
+        _node({"memory": 2**40} | kind.get("resources", {}))
+        for kind in kinds
+        for _ in range(min(kind["max_workers"], _MOST_NODES_OF_A_KIND))
+    ]
     return sorted(nodes, key=lambda node: -node.gpus)[: config["max_workers"]]
 
 
 def _node(resources: dict[str, float]) -> Node:
     memory = resources.get("memory", 0) + resources.get("object_store_memory", 0)
-    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), memory)
+    return Node(int(resources.get("CPU", 0)), cuda_gpus(resources), memory)

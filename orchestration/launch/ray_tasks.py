@@ -6,10 +6,12 @@ Ray's own checkpoints and `Tuner.restore` are not used. A job that is started ag
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from orchestration.devices import Layout
 from orchestration.launch.ray_workarounds import WAITING_TRIAL, file_rendezvous_config
+from orchestration.launch.startup_check import fetch_inputs
 from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import RunState
@@ -29,7 +31,9 @@ def run_with_train(job: TrainingJob, layout: Layout) -> Crashes:
         trainer = TorchTrainer(
             _train_as_worker,
             train_loop_config={"job": job, "layout": layout},
-            torch_config=file_rendezvous_config()(backend="nccl" if layout.device == "cuda" else "gloo"),
+            torch_config=file_rendezvous_config()(
+                backend="nccl" if layout.device == "cuda" else "gloo", prepare=partial(fetch_inputs, job.config)
+            ),
             scaling_config=ScalingConfig(
                 num_workers=layout.workers, use_gpu=layout.device == "cuda", resources_per_worker=layout.resources
             ),

@@ -6,7 +6,9 @@ Ray is imported within functions only: it may be missing, and it reads some of t
 
 import json
 import os
+import re
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -14,15 +16,18 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cl_core.data.cache import cache_folder
+from cl_core.errors import InputError
 
 Result = TypeVar("Result")
 _BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
+_LONGEST_SOCKET_PATH = 103
+"""In bytes, on macOS. Linux allows four more."""
 
 # Starting Ray
 
@@ -62,6 +67,61 @@ def no_metadata_lookups() -> Iterator[dict[str, float]]:
     # Under that home, workers would make a cache of their own if the real one does not exist yet.
     with _environment({"HOME": _home_with_cluster_file().name, "PERENNIAL_CACHE": str(cache_folder())}, replace=True):
         yield {"TPU": 0}
+
+
+def short_temp_folder() -> str | None:
+    """A folder for Ray's sockets, where their paths would be too long under the usual one, as in a Slurm job.
+
+    It is passed as an argument, since setting RAY_TMPDIR would also move the state that `ray up` notes.
+    """
+    longest = _temp_folder() / "session_2000-01-01_00-00-00_000000_4194304/sockets/dash_ReportHead.0"
+    if sys.platform == "win32" or len(os.fsencode(longest)) <= _LONGEST_SOCKET_PATH:
+        return None
+    short = Path(f"/tmp/ray-{os.getuid()}")
+    with suppress(OSError):
+        short.mkdir(mode=0o700, exist_ok=True)
+        if short.lstat().st_uid == os.getuid():
+            return str(short)
+    raise InputError(
+        f"The path {_temp_folder()} is too long for Ray's sockets, and {short} cannot be used instead. "
+        "Set RAY_TMPDIR to a folder whose path has at most 30 characters."
+    )
+
+
+def _temp_folder() -> Path:
+    """Ray's temporary folder, chosen as Ray chooses it."""
+    temporary = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
+    return Path(os.environ.get("RAY_TMPDIR") or temporary, "ray")
+
+
+@contextmanager
+def agent_reaper() -> Iterator[None]:
+    """End the agents of the Ray that this process has just started, on leaving the block or if it is killed.
+
+    The kernel ends Ray's other processes with this one. The agents then try to report that to them, for minutes.
+    """
+    import psutil
+
+    agents = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            agents += [str(agent.pid) for agent in child.children()] if child.name() == "raylet" else []
+    command = [sys.executable, "-P", "-c", _KILL_WHEN_INPUT_ENDS, *agents]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
+        yield
+
+
+_KILL_WHEN_INPUT_ENDS = """
+import contextlib, sys, psutil
+processes = []
+for pid in sys.argv[1:]:
+    with contextlib.suppress(psutil.Error):
+        processes.append(psutil.Process(int(pid)))
+sys.stdin.read()
+for process in processes:
+    with contextlib.suppress(psutil.Error):
+        process.kill()  # psutil refuses if the id has passed to another process
+"""
 
 
 @contextmanager
@@ -155,6 +215,7 @@ def file_rendezvous_config() -> type:
     """A `TorchConfig` class with which workers on one host find each other through a file.
 
     PyTorch's usual store listens on all interfaces without authentication, and asks DNS for its clients' names.
+    Workers on several hosts first call its `prepare`, since the group would time out waiting for a slow download.
     """
     import ray
     from ray.train.torch import TorchConfig
@@ -163,6 +224,7 @@ def file_rendezvous_config() -> type:
     class Backend(_TorchBackend):
         def on_start(self, worker_group: Any, backend_config: Any) -> None:
             if len(set(worker_group.execute(lambda: ray.get_runtime_context().get_node_id()))) > 1:
+                worker_group.execute(backend_config.prepare)
                 super().on_start(worker_group, backend_config)
                 return
             worker_group.execute(_set_torch_distributed_env_vars)
@@ -177,6 +239,8 @@ def file_rendezvous_config() -> type:
 
     @dataclass
     class FileRendezvousConfig(TorchConfig):
+        prepare: Callable[[], None] = field(kw_only=True)
+
         @property
         def backend_cls(self) -> type[Backend]:
             return Backend
@@ -211,6 +275,45 @@ def free_abandoned_devices() -> None:
                     remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(group["placement_group_id"])))
 
 
+# Nodes
+
+
+def cuda_gpus(resources: dict[str, float]) -> int:
+    """Count a node's GPUs. Ray lists an Apple chip as one too, with a type such as M2 or M3-Pro."""
+    is_apple = any(re.fullmatch(r"accelerator_type:M\d(-\w+)?", name) for name in resources)
+    return 0 if is_apple else int(resources.get("GPU", 0))
+
+
+def was_scaled_down(node: dict[str, Any]) -> bool:
+    """Whether the autoscaler removed this entry of `ray.nodes()` for being idle. The reason is a bare number there."""
+    from ray.core.generated.common_pb2 import NodeDeathInfo
+
+    return node.get("DeathReason") == NodeDeathInfo.AUTOSCALER_DRAIN_IDLE
+
+
+def in_kuberay() -> bool:
+    return {"KUBERNETES_SERVICE_HOST", "RAY_CLUSTER_NAME"} <= os.environ.keys()
+
+
+def kuberay_config() -> dict[str, Any]:
+    """Read what KubeRay's autoscaler may start, in a cluster file's form, as the autoscaler itself does.
+
+    Ray has no call for it. Empty anywhere else, without autoscaling, or if this pod may not read its RayCluster.
+    """
+    if not in_kuberay():
+        return {}
+    from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+    from ray.autoscaler._private.kuberay.node_provider import KubernetesHttpApiClient
+
+    own_namespace = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+    with suppress(OSError, KeyError, ValueError):  # requests' errors are OSErrors
+        client = KubernetesHttpApiClient(os.environ.get("RAY_CLUSTER_NAMESPACE") or own_namespace.read_text())
+        cluster = client.get(f"rayclusters/{os.environ['RAY_CLUSTER_NAME']}")
+        if cluster["spec"].get("enableInTreeAutoscaling"):
+            return _derive_autoscaling_config_from_ray_cr(cluster)
+    return {}
+
+
 # Clusters that `ray up` starts
 
 
@@ -229,8 +332,7 @@ def ray_up_config() -> dict[str, Any]:
 
 def noted_head_state(cluster_name: str, head: str) -> str | None:
     """Read the state that `ray up` or `ray down` last noted on this machine, for which Ray has no call."""
-    temporary = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"  # as Ray chooses it
-    note = Path(os.environ.get("RAY_TMPDIR") or temporary, "ray", f"cluster-{cluster_name}.state")
+    note = _temp_folder() / f"cluster-{cluster_name}.state"
     try:
         return json.loads(note.read_text())[head]["state"]
     except (OSError, ValueError, KeyError):

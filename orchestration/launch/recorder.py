@@ -1,6 +1,7 @@
 """The first worker's listener: it decides when to checkpoint or stop, and publishes the run's position."""
 
 import time
+from contextlib import suppress
 from dataclasses import asdict
 
 from cl_core.training.model import ContinualModel
@@ -87,7 +88,8 @@ class Recorder(Listener):
         self._live["tasks_done"] = progress.task
         if progress.step:
             self._live["tasks_done"] += progress.step / (progress.steps[-1] + 1)
-        self.job.folder.write_json(LIVE, self._live, durable=False)
+        with suppress(OSError):  # storage that is briefly away costs one update of the display
+            self.job.folder.write_json(LIVE, self._live, durable=False)
         self._last_beat = time.monotonic()
 
     def _say(self, line: str) -> None:

@@ -1,6 +1,7 @@
 """Checks, before training on several hosts, that each reaches the storage, the data and the backbone."""
 
 import uuid
+from contextlib import suppress
 from typing import Any
 
 from cl_core.errors import InputError
@@ -45,6 +46,13 @@ def check_other_nodes(jobs: list[TrainingJob], storage: Folder) -> None:
                 raise InputError(f"The node {node['NodeManagerAddress']} {problem}")
     finally:
         probes.delete_tree()
+
+
+def fetch_inputs(config: dict[str, Any]) -> None:
+    """Download what this node lacks. One that an autoscaler has started since the check has nothing yet."""
+    with suppress(Exception):  # training meets the same error and records it, while Ray would retry this for ever
+        for what in ("data", "backbone"):
+            _fingerprint(what, config)
 
 
 def _problem_here(probes: Folder, expected: list[tuple[dict[str, Any], dict[str, str]]]) -> str | None:

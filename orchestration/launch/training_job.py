@@ -47,7 +47,10 @@ class TrainingJob:
         return task_folder(self.folder, self.through_task).has(TASK_METRICS)
 
     def should_stop(self) -> bool:
-        return self.root.has(STOP)
+        try:
+            return self.root.has(STOP)
+        except OSError:  # it is asked again soon, and storage that stays away fails the next checkpoint
+            return False
 
     def should_start(self) -> bool:
         return not (self.should_stop() or self.folder.has(FAILURE) or self.is_done())

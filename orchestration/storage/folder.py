@@ -72,9 +72,14 @@ class Folder:
 
     def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
         """Without `durable`, the file is still replaced in one step but may not survive a power cut."""
-        if (local := self.local) is None:  # an object appears only once it is complete
-            with self.filesystem.open_output_stream((self / name).path, compression=None) as stream:
+        if (local := self.local) is None:
+            # An object appears only once it is complete, except on Azure, where pyarrow begins by emptying it.
+            draft = f".{uuid.uuid4().hex}{_PARTIAL}" if self.filesystem.type_name == "abfs" else name
+            with self.filesystem.open_output_stream((self / draft).path, compression=None) as stream:
                 stream.write(content)
+            if draft != name:
+                self.filesystem.copy_file((self / draft).path, (self / name).path)  # not every account can rename
+                self.delete(draft)
             return
         local.mkdir(parents=True, exist_ok=True)
         partial = local / f".{uuid.uuid4().hex}{_PARTIAL}"
@@ -88,10 +93,12 @@ class Folder:
         finally:
             partial.unlink(missing_ok=True)
         if durable:
-            descriptor = os.open(local, os.O_RDONLY)
-            with suppress(OSError):  # some network file systems cannot sync a folder
-                os.fsync(descriptor)
-            os.close(descriptor)
+            with suppress(OSError):  # Windows cannot open a folder, and some network file systems cannot sync one
+                descriptor = os.open(local, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
 
     def write_json(self, name: str, document: Any, *, durable: bool = True) -> None:
         self.write(name, json.dumps(document, indent=1, ensure_ascii=False).encode(), durable=durable)
