@@ -16,6 +16,11 @@ from tests.tiny import TINY
 
 PERENNIAL = [sys.executable, "-m", "orchestration"]
 FAULTY = {"method.name": "tests.faulty:Faulty"}
+STARTUP = ROOT / "tests/startup"
+
+
+def python_path(packages=ROOT):
+    return {"PYTHONPATH": os.pathsep.join(map(str, [packages, STARTUP]))}
 
 
 def tiny_words(changes=None):
@@ -26,7 +31,7 @@ def start(*words, program=PERENNIAL, env=None):
     """In a process group of its own, as a shell starts a command."""
     return subprocess.Popen(
         [*program, *words],
-        env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
+        env=os.environ | python_path() | (env or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

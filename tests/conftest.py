@@ -3,10 +3,19 @@ import shutil
 
 import pytest
 
+import tests.startup.sitecustomize  # noqa: F401
+
 # Set before PyTorch loads, and inherited by the commands that tests start. Tiny models only lose by more threads.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  At Ray's own low priority, other tests starve its workers.
 for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "RAY_ADDRESS", "PERENNIAL_STORAGE", "PERENNIAL_CLUSTER"):
     os.environ.pop(name, None)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Put the slow tests first. One xdist worker then takes them all, and the quick ones even out the end."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 
 @pytest.fixture(autouse=True)

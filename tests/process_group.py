@@ -7,13 +7,15 @@ import sys
 import torch
 import torch.distributed as dist
 
+import tests.forking
+import tests.shallow  # noqa: F401
 from cl_core.training.collectives import Collectives
 from cl_core.training.sequence import Learner
 
 
 def learned_by_workers(experiments, workers, folder):
-    """The last snapshot of each (config, scenario). Starting the processes is the cost, so they serve all."""
-    torch.multiprocessing.spawn(_work, (experiments, workers, folder), nprocs=workers)
+    """The last snapshot of each (config, scenario). One group of processes serves all."""
+    torch.multiprocessing.start_processes(_work, (experiments, workers, folder), workers, start_method="forkserver")
     return pickle.loads((folder / "snapshots").read_bytes())
 
 

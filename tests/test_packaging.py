@@ -11,7 +11,7 @@ import pytest
 
 from cl_core.methods import METHODS
 from tests.cl_core.methods.cases import NEEDS
-from tests.commands import finish, start, tiny_words
+from tests.commands import finish, python_path, start, tiny_words
 from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
 from tests.shared_data import ROOT
 
@@ -52,7 +52,7 @@ def test_an_installed_perennial_has_every_file_and_runs(way, tmp_path, runs):
     call(*PIP, "install", *OFFLINE, "--target", site, requirement)
 
     assert {file for file in expected if not (site / file).exists()} == set()
-    installed = {"program": [site / "bin/perennial"], "env": {"PYTHONPATH": str(site)}}
+    installed = {"program": [site / "bin/perennial"], "env": python_path(site)}
     assert "digits" in finish(start("recipes", **installed))
     if way == "wheel":
         write_digits("photos", NAMES[:4])

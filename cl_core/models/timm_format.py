@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +35,12 @@ class TimmModel(Architecture):
         if published.url:
             self.weights_hint = f"Download them from {published.url}, and name the file in backbone.weights."
         # Without a tag, the config describes timm's default weights, and says nothing of the user's own.
-        self._describe(name, quick_gelu=_needs_quick_gelu(published) and (published_weights or "." in self._name))
+        quick_gelu = _needs_quick_gelu(published) and (published_weights or "." in self._name)
+        self._describe(name, _registered_outline(self._name, timm.model_entrypoint(self._name)), quick_gelu)
 
-    def _describe(self, name: str, quick_gelu: bool) -> None:
+    def _describe(self, name: str, outline: Any, quick_gelu: bool) -> None:
         self._arguments: dict[str, Any] = {"act_layer": "quick_gelu"} if quick_gelu else {}
-        self._outline = outline = _outline(self._name)
+        self._outline = outline
         if not isinstance(outline, VisionTransformer | Eva) or outline.cls_token is None:
             raise InputError(
                 f"backbone.name is {name!r}, which takes no prompts: it must be a ViT with a class token and "
@@ -102,7 +104,7 @@ class TimmFolder(TimmModel):
         # A model with a new classifier inherits the tag, but was fine-tuned with the GELU that timm gave it.
         as_published = published and config.get("num_classes", 0) in (0, published.num_classes)
         quick_gelu = as_published and _needs_quick_gelu(published) and "act_layer" not in self._model_args
-        self._describe(repository, bool(quick_gelu))
+        self._describe(repository, _outline(self._name), bool(quick_gelu))
 
     def particulars(self, weights: Path | None) -> dict[str, Any]:
         found, plain = super().particulars(weights), _outline(self._architecture)
@@ -143,6 +145,12 @@ def _outline(name: str, **arguments: Any) -> Any:
     """The model without memory for its weights."""
     with torch.device("meta"):
         return timm.create_model(name, num_classes=0, **arguments)
+
+
+@cache
+def _registered_outline(name: str, entrypoint: object) -> Any:
+    """`_outline`, built once although a run asks several times. The entry point tells if a name is registered anew."""
+    return _outline(name)
 
 
 def _structure(vit: nn.Module) -> list[Any]:

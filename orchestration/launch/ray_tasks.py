@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from orchestration.devices import Layout
-from orchestration.launch.ray_workarounds import WAITING_TRIAL, file_rendezvous_config
+from orchestration.launch.ray_workarounds import WAITING_TRIAL, file_rendezvous_config, trainer_without_datasets
 from orchestration.launch.startup_check import fetch_inputs
 from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.folder import Folder
@@ -23,12 +23,11 @@ Crashes = dict[str, str]
 def run_with_train(job: TrainingJob, layout: Layout) -> Crashes:
     """Shard one job over a worker group, which serves its whole sequence of tasks."""
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchTrainer
 
     if not job.should_start():
         return {}
     with _scratch(job.root) as storage:
-        trainer = TorchTrainer(
+        trainer = trainer_without_datasets()(
             _train_as_worker,
             train_loop_config={"job": job, "layout": layout},
             torch_config=file_rendezvous_config()(

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.commands import finish, start
+from tests.commands import STARTUP, finish, start
 from tests.shared_data import ROOT
 
 BRIDGE, S3_PORT = "10.77.0.1", 9000
@@ -57,10 +57,14 @@ class Host:
             "HF_HUB_OFFLINE": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",
             "LANG": "C.UTF-8",
         }
         for folder in ("faults", ".ssh", ".aws"):
             (self.home / folder).mkdir(parents=True)
+        for on_the_path in ("project", "perennial/source"):  # of the user's commands, and of a node's
+            (self.home / on_the_path).mkdir(parents=True)
+            shutil.copy(STARTUP / "sitecustomize.py", self.home / on_the_path)
         shutil.copy(key, self.home / ".ssh/id_ed25519")
         shutil.copy(f"{key}.pub", self.home / ".ssh/authorized_keys")
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self.environment.items())

@@ -7,6 +7,7 @@ import pytest
 
 import orchestration
 from tests.commands import FAULTY, Tracked, arm, finish, last_checkpoint, start, tiny_words, wait_until
+from tests.forking import run_forked
 from tests.tiny import TINY, assert_identical
 
 pytestmark = pytest.mark.slow
@@ -27,13 +28,13 @@ def test_kill_9_mid_task_while_writing_and_between_tasks_loses_nothing(runs):
     outputs = []
     for fault in ("kill-1-5", "kill-while-writing-2-3", "kill-before-artifacts-2"):
         arm(fault)
-        outputs.append(finish(start(*words), -signal.SIGKILL))
+        outputs.append(run_forked(*words, status=-signal.SIGKILL))
         assert orchestration.status()[0]["state"] == "interrupted"
         assert bool(list(runs.glob("a/checkpoints/*.partial"))) == ("writing" in fault)
         outputs.append(orchestration.status()[0]["position"])
     assert outputs[1::2] == ["task 1, step 4", "task 2, step 2", "task 3, step 0"]
 
-    assert "resuming at task 3, step 0" in finish(start("resume", "a"))
+    assert "resuming at task 3, step 0" in run_forked("resume", "a")
     assert_like_an_unbroken_run(runs)
 
 
@@ -46,7 +47,7 @@ def test_ctrl_c_and_sigterm_checkpoint_at_the_next_step_under_ray(runs):
     process = start(*words, env=one_core)
     wait_until(lambda: not waiting.exists(), process)
     assert orchestration.status()[0]["state"] == "running"
-    assert "Another process" in finish(start("resume", "a"), 2)
+    assert "Another process" in run_forked("resume", "a", status=2)
     os.killpg(process.pid, signal.SIGINT)  # as a terminal does
     output = finish(process, 130)
     assert "perennial resume a" in output

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from importlib import metadata
 
 import numpy as np
 from PIL import Image
@@ -21,13 +22,13 @@ class ArrayStore:
 
 
 def read_digits() -> ImageTable:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
+    # `load_digits` reads this file, but importing scikit-learn would add seconds to the start of every worker.
+    file = metadata.distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(file), delimiter=",", dtype=np.int64)  # 64 pixels from 0 to 16, then the label
     # They come writer by writer, so a class's first few would show only some of the hands that it is tested on.
-    order = np.random.RandomState(0).permutation(len(digits.target))
-    pixels = np.round(digits.images[order] * 255 / 16).astype(np.uint8)
-    labels = digits.target[order].astype(np.int64)
+    order = np.random.RandomState(0).permutation(len(rows))
+    pixels = np.round(rows[order, :-1].reshape(-1, 8, 8) * 255 / 16).astype(np.uint8)
+    labels = rows[order, -1]
     return ImageTable(
         images=ArrayStore(pixels),
         names=[f"{row:04d}" for row in range(len(labels))],

@@ -18,6 +18,7 @@ from cl_core.training.state import Snapshot
 from tests.cl_core.methods import own_methods as own
 from tests.cl_core.methods.cases import NEEDS, scenario_of
 from tests.process_group import learned_by_workers
+from tests.shallow import shallow
 from tests.tiny import KeepEverySnapshot, assert_identical, tiny_config
 
 CHEAPER = {"train.drop_patches": 0.5, "images.batch_crop_from": 8}
@@ -56,7 +57,7 @@ def _copy_the_backbone_rather_than_build_it(monkeypatch):
 
 def experiment(case, changes=None):
     method, changed = ALL_CASES[case]
-    config = tiny_config(NEEDS.get(method, {}) | changed | (changes or {}), f"{method}/digits")
+    config = tiny_config(shallow(method) | NEEDS.get(method, {}) | changed | (changes or {}), f"{method}/digits")
     return config, scenario_of(config, domains=case not in OVER_CLASSES)
 
 

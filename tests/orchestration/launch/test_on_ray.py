@@ -72,15 +72,16 @@ def test_the_sweep_script_on_one_core_stays_calm_and_local_and_reports_a_failed_
         assert [line for line in connects if "127.0.0.1" not in line and '"::1"' not in line] == []
 
 
-def test_auto_divides_eight_logical_devices_among_the_trials(runs):
-    on_eight = (
+def test_auto_divides_the_devices_among_the_trials_and_each_matches_one_process(runs):
+    on_four = (
         "import runpy, sys; from orchestration.launch.ray_runtime import local_ray;"
         "from orchestration.devices import Node; sys.argv.pop(0)\n"
-        "with local_ray(Node(8, 0, 0)): runpy.run_path(sys.argv[0], run_name='__main__')"
+        "with local_ray(Node(4, 0, 0)): runpy.run_path(sys.argv[0], run_name='__main__')"
     )
-    output = finish(start(*tiny_words(FLOAT64), program=[sys.executable, "-c", on_eight, SWEEP_ETA[1]]))
-    assert "shared first task: 8 workers with 1 core each" in output
-    assert "trials: 4, 4 at a time, each on 2 workers with 1 core each" in output
+    words = [*tiny_words(FLOAT64), "--eta", "1,0.97"]
+    output = finish(start(*words, program=[sys.executable, "-c", on_four, SWEEP_ETA[1]]))
+    assert "shared first task: 4 workers with 1 core each" in output
+    assert "trials: 2, 2 at a time, each on 2 workers with 1 core each" in output
     for eta in (1, 0.97):
         changes = FLOAT64 | {"method.eta": eta, "data.validation": 0.1}
         assert_same_as_one_process(runs / f"cpg-digits-eta/trials/eta={eta},seed=2024", changes, workers=2)

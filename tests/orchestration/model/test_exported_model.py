@@ -16,6 +16,7 @@ from orchestration.tracking.backend import import_mlflow
 from tests.cl_core.methods.cases import NEEDS
 from tests.commands import Tracked
 from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
+from tests.shallow import shallow
 from tests.tiny import assert_identical, tiny_config
 
 pytestmark = pytest.mark.usefixtures("runs")
@@ -28,7 +29,8 @@ def untracked(monkeypatch):
 
 def train(name, names, method="cpg", changes=None):
     write_digits(name, names)
-    settings = ON_FOLDERS | NEEDS.get(method, {}) | {"data.source": name, "data.tasks": len(names) // 2}
+    settings = ON_FOLDERS | shallow(method) | NEEDS.get(method, {})
+    settings |= {"data.source": name, "data.tasks": len(names) // 2}
     return orchestration.run(f"{method}/digits", settings | (changes or {}), name=name, no_ray=True)
 
 

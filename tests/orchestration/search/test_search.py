@@ -10,6 +10,7 @@ from PIL import Image
 import orchestration
 from orchestration import InputError, Interrupted
 from orchestration.config.layers import recipe_layers
+from orchestration.devices import Node
 from orchestration.launch.recorder import Recorder
 from orchestration.search.space import propose, read_search
 from tests.commands import Tracked, last_checkpoint, tiny_words
@@ -117,3 +118,15 @@ def test_each_script_shares_task_1_among_trials_that_differ(script, flags, plots
     assert len(list(runs.glob("s/shared/*"))) == 1
     first, second = (trial.read_bytes() for trial in runs.glob("s/trials/*/model.safetensors"))
     assert first != second
+
+
+def test_the_default_sweep_divides_eight_devices_among_its_trials(monkeypatch, capsys):
+    """Only the layout, since sixteen workers take minutes to start. `test_on_ray.py` trains half of it."""
+    monkeypatch.setattr("orchestration.launch.on_ray.this_machine", lambda _: Node(8, 0, 2**40))
+    monkeypatch.setattr("orchestration.launch.on_ray.OnRay.start", lambda _: sys.exit("before Ray starts"))
+    monkeypatch.setattr(sys, "argv", ["sweep_eta", *tiny_words({"train.batch_size": 13})])
+    with pytest.raises(SystemExit, match="before Ray starts"):
+        runpy.run_path(str(ROOT / "experiments/sweep_eta.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert "shared first task: 8 workers with 1 core each" in output
+    assert "trials: 4, 4 at a time, each on 2 workers with 1 core each" in output

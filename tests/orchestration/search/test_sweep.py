@@ -84,6 +84,14 @@ def test_a_finished_sweep_shows_its_table_without_ray(runs, capsys, monkeypatch)
     assert "Chosen on validation data" in capsys.readouterr().out
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, empty_mlflow_database):
+    storage = tmp_path_factory.mktemp("finished")
+    shutil.copy(empty_mlflow_database, storage)
+    sweep(etas=[1], storage=storage)
+    return storage / "s"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -96,8 +104,8 @@ def test_a_finished_sweep_shows_its_table_without_ray(runs, capsys, monkeypatch)
         ({"grid": {"workers": [1, 2]}}, "does not change results"),
     ],
 )
-def test_any_other_change_to_a_sweep_is_refused(arguments, message, runs):
-    sweep(etas=[1], changes={})
+def test_any_other_change_to_a_sweep_is_refused(arguments, message, runs, finished):
+    shutil.copytree(finished, runs / "s")
     before = sorted(runs.glob("s/**/*"))
     with pytest.raises(InputError, match=message):
         sweep(**arguments)
