@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, assert_never
 
 from cl_core.errors import InputError
 from orchestration.console.terminal import Terminal
+from orchestration.model.integrity import DESCRIPTION, read_model
 from orchestration.runs.plans import Plan, ReproducePlan, Result, ResumePlan, RunPlan, SweepPlan, Values
 from orchestration.runs.records import ReproductionRecord, RunRecord, SweepRecord, named_record
 from orchestration.runs.status import status_rows
@@ -64,7 +65,8 @@ class Executor:
         if not run.has(RESULTS):
             raise InputError(f"{run} is not finished. Finish it with: {command('resume', name)}")
         model = run / EXPORTED_MODEL
-        return {file: model.read(file) for file in model.names()}
+        _, files = read_model(model, f"Rebuild it with: {command('resume', name)}")
+        return files | {DESCRIPTION: model.read(DESCRIPTION)}
 
     def report(self, names: list[str], out: Folder, terminal: Terminal) -> None:
         """Write a report on these runs and sweeps into `out`, and send it to MLflow."""

@@ -19,9 +19,10 @@ class TrainSettings(Settings):
     """SGD's momentum."""
     lr: LearningRate = 0.01
     """The learning rate."""
-    lr_schedule: Literal["constant", "cosine", "cosine-annealing"] = "constant"
+    lr_schedule: Literal["constant", "cosine", "cosine-lagged", "cosine-annealing"] = "constant"
     """In epoch e of E, from 0, `cosine-annealing` multiplies the learning rate by (1 + cos(π·e / E)) / 2, counting
-    from the end of the warm-up. `cosine` is CODA-Prompt's quarter wave, cos(0.495·π·e / (E − 1))."""
+    from the end of the warm-up. `cosine` is a quarter wave, cos(0.495·π·e / (E − 1)). `cosine-lagged` has
+    max(e − 1, 0) for e, as in CODA-Prompt's program."""
     lr_interval: Literal["epoch", "step"] = "epoch"
     """Whether `cosine-annealing` advances after each `epoch` or each `step`."""
     lr_drops: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], at_most(100)] = Field(default=[])
@@ -66,8 +67,9 @@ class TrainSettings(Settings):
     def rate(self, epoch: float, epochs: int | None = None) -> float:
         """The learning rate after warm-up, in that epoch of a stage of so many `epochs`."""
         epochs, wave = epochs or self.epochs, 1.0
-        if self.lr_schedule == "cosine":
-            wave = math.cos(0.495 * math.pi * math.floor(epoch) / max(1, epochs - 1))
+        if self.lr_schedule in ("cosine", "cosine-lagged"):
+            lag = self.lr_schedule == "cosine-lagged"
+            wave = math.cos(0.495 * math.pi * max(math.floor(epoch) - lag, 0) / max(1, epochs - 1))
         if self.lr_schedule == "cosine-annealing" and epoch > self.warmup_epochs:
             wave = (1 + math.cos(math.pi * (epoch - self.warmup_epochs) / (epochs - self.warmup_epochs))) / 2
         return self.lr * wave * 0.1 ** sum(math.floor(epoch) / epochs >= share for share in self.lr_drops)

@@ -10,7 +10,8 @@ from orchestration.cluster.file import ClusterChoice
 from orchestration.cluster.remote import executor_for
 from orchestration.config.catalogue import benchmarks, methods, recipe_names
 from orchestration.console.terminal import Terminal
-from orchestration.storage.folder import Folder, new_folder
+from orchestration.storage.folder import Folder
+from orchestration.storage.outputs import new_folder
 from orchestration.storage.store import Location
 
 
@@ -81,7 +82,7 @@ def export(
     """
     with new_folder(folder) as draft:
         for file, content in executor_for(storage, cluster).model_files(name).items():
-            (draft / file).write_bytes(content)
+            draft.write(file, content)
     with Terminal() as terminal:
         terminal.say(f"Exported to {folder}. Its README.md says what it knows and how to use it.")
     return Path(folder)

@@ -11,7 +11,7 @@ from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.model.exported import ExportedModel
 from orchestration.model.extending import SPLITTING, config_for_new_task, data_settings_for, learn_task
-from orchestration.storage.folder import Folder, new_folder
+from orchestration.storage.outputs import new_folder
 
 
 def learn(
@@ -28,7 +28,7 @@ def learn(
         table = open_source(config.data, bar)
         settings = data_settings_for(table, config)
         new = build_scenario(table, settings, config.seed)
-        description = learn_task(exported, new, config, Folder(str(draft)), bar)
+        description = learn_task(exported, new, config, draft, bar)
     with Terminal() as terminal:
         accuracy, classes = description["tasks"][-1]["test_accuracy"], len(description["class_names"])
         used = ", ".join(f"{len(rows)} {split}" for split, rows in new.tasks[0].rows.items())

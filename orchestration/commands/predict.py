@@ -13,10 +13,10 @@ from orchestration.console.formats import csv_table
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.model.exported import Predictor, open_image
+from orchestration.storage.outputs import AnyPath, replace_file
 
 _BATCH = 32
 _COLUMNS = ["path", "label", "probability"]
-AnyPath = str | os.PathLike[str]
 
 
 def predict(
@@ -57,7 +57,7 @@ def predict(
     cells = [[row["path"], row["label"], f"{row['probability']:.6f}"] for row in rows]
     with Terminal() as terminal:
         if csv:
-            Path(csv).write_bytes(csv_table(_COLUMNS, cells).encode(errors="surrogateescape"))
+            replace_file(csv, csv_table(_COLUMNS, cells).encode(errors="surrogateescape"))
             terminal.say(f"Labelled {len(paths) - len(problems)} images into {csv}")
         for line in () if csv else cells:
             terminal.say("  ".join(map(printable, line)))

@@ -8,8 +8,10 @@ from typing import Any, cast
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
 from orchestration.cluster.remote import executor_for
+from orchestration.config.inherited import inheritance_warnings
 from orchestration.config.layers import Layer, Overrides, override_layer, plain_key, recipe_layers
 from orchestration.config.resolve import explicit_values, resolve
+from orchestration.console.terminal import Terminal
 from orchestration.runs.plans import Result, ResumePlan, RunPlan, SweepPlan, SweepResult
 from orchestration.search.grid import checked_grid
 from orchestration.search.space import SearchInput, read_search
@@ -30,6 +32,7 @@ def run(
     """Train a recipe, or continue it if `name` was started before. Returns the contents of `results.json`."""
     layers = [*recipe_layers(recipe), override_layer(overrides)]
     resolve(layers)  # here, its messages can still name the file that a bad setting came from
+    _warn_of_inherited_settings(layers, {})
     plan = RunPlan(settings=explicit_values(layers))
     name = _default_name(recipe) if name is None else name
     return cast(dict[str, Any], executor_for(storage, cluster, no_ray, name).train(name, plan))
@@ -70,6 +73,7 @@ def sweep(
         search=space,
         stop_after=sorted({int(task) for task in stop_after}),
     )
+    _warn_of_inherited_settings(layers, space.space if space else plan.grid)
     if name is None:
         endings = ["search"] if space else [key.rpartition(".")[2] for key in plan.grid][:-1] or ["seeds"]
         name = "-".join([_default_name(recipe), *endings])
@@ -90,6 +94,12 @@ def resume(
     """
     plan = ResumePlan(overrides=override_layer(overrides).values)
     return executor_for(storage, cluster, no_ray, name).train(name, plan)
+
+
+def _warn_of_inherited_settings(layers: list[Layer], swept: dict[str, Any]) -> None:
+    with Terminal() as terminal:
+        for warning in inheritance_warnings(layers, swept):
+            terminal.warn(warning)
 
 
 def _default_name(recipe: str | os.PathLike[str]) -> str:

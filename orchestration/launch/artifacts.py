@@ -11,7 +11,7 @@ from cl_core.training.state import Progress
 from orchestration.config.schema import Config
 from orchestration.model.saving import describe_model, write_model
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import EXPORTED_MODEL, FORMAT, MODEL, RESULTS, TASK_METRICS, task_folder
+from orchestration.storage.record import EXPORTED_MODEL, FORMAT, MODEL, RESULTS, TASK_METRICS, TASK_WEIGHTS, task_folder
 
 
 def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
@@ -19,22 +19,28 @@ def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
     progress, model = learner.progress, learner.model
     folder, report = task_folder(run, progress.task), model.report()
     tasks_left, keep = len(learner.scenario.tasks) - progress.task, config.keep_covariances
-    folder.write("weights.safetensors", _serialise(model.weights()))
+    folder.write(TASK_WEIGHTS, _serialise(model.weights()))
     for name, tensors in report.statistics.items() if keep == "all" or tasks_left < keep else ():
         folder.write(f"{name}.safetensors", _serialise(tensors))
-    matrices = {split: scores.accuracy_matrix for split, scores in progress.scores().items()}
-    for name, document in (report.documents | {"accuracy_matrix": matrices}).items():
+    for name, document in report.documents.items():
         folder.write_json(f"{name}.json", document)
-    metrics = report.metrics | {"seconds": progress.seconds[-1]}
-    for split, scores in progress.scores().items():
+    write_task_scores(run, progress, progress.task, report.metrics)
+    return report.warnings if tasks_left else []
+
+
+def write_task_scores(run: Folder, progress: Progress, task: int, own_metrics: dict[str, float]) -> None:
+    """Write the accuracies as they stood after a task, with the method's own metrics."""
+    folder, by_split = task_folder(run, task), progress.scores(task)
+    folder.write_json("accuracy_matrix.json", {split: scores.accuracy_matrix for split, scores in by_split.items()})
+    metrics = own_metrics | {"seconds": progress.seconds[task - 1]}
+    for split, scores in by_split.items():
         metrics |= {f"{split}/{name}": value for name, value in scores.figures().items() if value is not None}
         row = enumerate(scores.accuracy_matrix[-1], start=1)
         metrics |= {f"{split}_by_task/{number:03d}": accuracy for number, accuracy in row}
     folder.write_json(TASK_METRICS, metrics)
-    return report.warnings if tasks_left else []
 
 
-def write_results(run: Folder, learner: Learner, frozen: Progress | None = None) -> None:
+def write_results(run: Folder, learner: Learner, precision: str, frozen: Progress | None = None) -> None:
     """Write the final weights, the exported model and, last, the results."""
     scenario, progress, model = learner.scenario, learner.progress, learner.model
     scores = progress.scores()
@@ -52,10 +58,15 @@ def write_results(run: Folder, learner: Learner, frozen: Progress | None = None)
         "state_bytes": sum(value.nbytes for value in model.state_dict().values()),
         "workers": learner.collectives.size,
         "device": model.device.type,
+        "precision": precision,
     }
-    run.write(MODEL, _serialise(model.weights()))
-    write_model(run / EXPORTED_MODEL, model, describe_model(learner))
+    write_final_model(run, learner, precision)
     run.write_json(RESULTS, results)
+
+
+def write_final_model(run: Folder, learner: Learner, precision: str | None) -> None:
+    run.write(MODEL, _serialise(learner.model.weights()))
+    write_model(run / EXPORTED_MODEL, learner.model, describe_model(learner, precision))
 
 
 def _new_task_loss(learner: Learner) -> float | None:

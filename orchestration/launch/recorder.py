@@ -7,11 +7,12 @@ from dataclasses import asdict
 from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner, Listener, Next
 from cl_core.training.state import Progress, Snapshot
+from orchestration.config.precision import precision_change, resolved_precision
 from orchestration.config.schema import Config
 from orchestration.launch.artifacts import write_results, write_task
 from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.checkpoints import Checkpoints
-from orchestration.storage.record import LIVE, PROGRESS, TASK_METRICS, task_folder
+from orchestration.storage.record import LIVE, PROGRESS, RECORD, TASK_METRICS, read_record, task_folder
 
 
 class Recorder(Listener):
@@ -21,6 +22,7 @@ class Recorder(Listener):
         self.checkpoints = Checkpoints(job.folder)
         self._live = job.folder.read_json(LIVE) or {"lines": []}  # a retry adds to the lines so far
         self._tasks_at_start = 0
+        self._precision = resolved_precision(config, learner.model.device)
         self._last_checkpoint = self._last_beat = time.monotonic()
 
     def starting_point(self) -> Snapshot | None:
@@ -33,8 +35,21 @@ class Recorder(Listener):
         if snapshot:
             self._tasks_at_start = snapshot.progress.task
             self.job.folder.write_json(PROGRESS, asdict(snapshot.progress))
+        self._record_precision(trains=not snapshot or snapshot.progress.task < len(self._tasks))
         self._last_checkpoint = time.monotonic()
         return snapshot
+
+    def _record_precision(self, trains: bool) -> None:
+        """Store the precision in the record, and warn if it is not the one that training began in."""
+        if (record := read_record(self.job.folder)) is None:  # a shared first task has none
+            return
+        earlier = record.get("precision")
+        if not trains:
+            self._precision = earlier or self._precision
+        elif earlier != self._precision:
+            if change := precision_change(self.config, earlier, self.learner.model.device):
+                self.warn(change)
+            self.job.folder.write_json(RECORD, record | {"precision": self._precision})
 
     def advanced(self, progress: Progress) -> Next:
         now = time.monotonic()
@@ -73,7 +88,7 @@ class Recorder(Listener):
     def finish(self, frozen: Progress | None) -> None:
         """Write the results, if the job has trained the run's last task."""
         if not self.job.through_task:
-            write_results(self.job.folder, self.learner, frozen)
+            write_results(self.job.folder, self.learner, self._precision, frozen)
             self.checkpoints.keep_newest(1)
 
     def _task_line(self, progress: Progress) -> str:

@@ -11,12 +11,13 @@ from cl_core.training.baseline import frozen_counterpart
 from cl_core.training.collectives import Collectives
 from cl_core.training.memory import memory_explained
 from cl_core.training.sequence import ALONE, Learner
+from orchestration.config.precision import keep_precision
 from orchestration.config.schema import Config
 from orchestration.devices import Layout
 from orchestration.launch.recorder import Recorder
 from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.provenance import require_recorded_data
-from orchestration.storage.record import record_failure
+from orchestration.storage.record import read_record, record_failure
 
 
 def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: Collectives = ALONE) -> None:
@@ -24,7 +25,8 @@ def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: C
         return
     sys.path += [path for path in job.import_paths if path not in sys.path]
     try:
-        config = Config.model_validate(job.config)
+        precision = (read_record(job.folder) or {}).get("precision")
+        config = keep_precision(Config.model_validate(job.config), precision, device)
         with memory_explained(config):
             _train(job, config, device, layout, collectives)
     except Diverged as error:  # all workers see the same numbers, so all arrive here

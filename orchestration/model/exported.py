@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -17,25 +16,25 @@ from cl_core.models.loading import backbone_change
 from cl_core.training.model import ContinualModel
 from cl_core.training.state import Progress, Snapshot
 from orchestration.config.layers import Overrides, override_layer
+from orchestration.config.precision import keep_precision, precision_change
 from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
+from orchestration.console.terminal import Terminal
 from orchestration.devices import device_here
-from orchestration.model.saving import DESCRIPTION, STATE
+from orchestration.model.integrity import DESCRIPTION, STATE, read_model
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import require_known_format
 
 
 class ExportedModel:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.folder = Folder(str(Path(path).expanduser().resolve()))
+        if not (self.folder.has(DESCRIPTION) or self.folder.has(STATE)):
+            raise InputError(f"{path} is not a model: it has no {DESCRIPTION}. `perennial export` writes one.")
         try:
-            self.description: dict[str, Any] = self.folder.read_json(DESCRIPTION)
-            if self.description is None:
-                raise InputError(f"{path} is not a model: it has no {DESCRIPTION}. `perennial export` writes one.")
-            require_known_format(self.description["format"], str(path))
-            tensors = safetensors.torch.load(self.folder.read(STATE))
-        except (OSError, ValueError, safetensors.SafetensorError) as error:
-            raise InputError(f"The model in {path} is damaged ({error}). Export it again.") from None
+            self.description, files = read_model(self.folder, "Copy or export the model again.", (STATE,))
+        except OSError as error:
+            raise InputError(f"The model in {path} cannot be read: {error}") from None
+        tensors = safetensors.torch.load(files[STATE])
         self.class_names: list[str] = self.description["class_names"]
         listed = enumerate(self.description["tasks"])
         self.tasks = [Task(index, range(*task["classes"]), {}, task["name"]) for index, task in listed]
@@ -58,12 +57,23 @@ class ExportedModel:
             raise InputError(f"The model in {self.folder} was trained on {other}.")
         return config
 
+    def in_its_precision(self, config: Config, device: torch.device) -> Config:
+        """Keep the precision that the model was trained in, or warn that this device cannot."""
+        trained_in = self.description.get("precision")
+        config = keep_precision(config, trained_in, device)
+        if change := precision_change(config, trained_in, device):
+            with Terminal() as terminal:
+                terminal.warn(f"{self.folder}: {change} Set train.precision={trained_in} to keep it, more slowly.")
+        return config
+
 
 class Predictor:
     def __init__(self, path: str | os.PathLike[str], overrides: Overrides = ()) -> None:
         exported = ExportedModel(path)
         config, self.class_names = exported.config(overrides), exported.class_names
-        self._model = ContinualModel(config, exported.description["planned_tasks"], device_here(config.device))
+        device = device_here(config.device)
+        config = exported.in_its_precision(config, device)
+        self._model = ContinualModel(config, exported.description["planned_tasks"], device)
         self._model.restore(exported.snapshot, exported.tasks)
         self._model.method.eval()
 

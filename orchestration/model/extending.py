@@ -15,6 +15,7 @@ from cl_core.training.memory import memory_explained
 from cl_core.training.sequence import Learner, Listener, Next
 from cl_core.training.state import Progress
 from orchestration.config.layers import Overrides, override_layer
+from orchestration.config.precision import resolved_precision
 from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.console.progress_bar import ProgressBar
@@ -56,7 +57,9 @@ def learn_task(exported: ExportedModel, new: Scenario, config: Config, out: Fold
     """Train on the one task of `new`, write the extended model to `out`, and return its description."""
     scenario = _appended(exported, new, config)
     planned = exported.description["planned_tasks"]
-    learner = Learner(config, scenario, device_here(config.device), planned_tasks=planned)
+    device = device_here(config.device)
+    config = exported.in_its_precision(config, device)
+    learner = Learner(config, scenario, device, planned_tasks=planned)
     learner.restore(exported.snapshot)
 
     class ShowSteps(Listener):
@@ -73,7 +76,7 @@ def learn_task(exported: ExportedModel, new: Scenario, config: Config, out: Fold
             learner.run(ShowSteps())
     except Diverged as error:
         raise TrainingFailed(f"{error}. Nothing was written. A lower train.lr may help.") from None
-    description = describe_model(learner)
+    description = describe_model(learner, resolved_precision(config, device))
     description["config"]["data"]["scenario"] = exported.description["config"]["data"]["scenario"]
     write_model(out, learner.model, description)
     return description

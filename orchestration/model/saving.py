@@ -11,14 +11,14 @@ from cl_core.training.sequence import Learner
 from orchestration.config.schema import nest
 from orchestration.config.yaml_text import to_yaml
 from orchestration.console.formats import markdown_table, markdown_text
+from orchestration.model.integrity import CARD, DESCRIPTION, FLAVORS, STATE, checksums
 from orchestration.storage.folder import Folder
 from orchestration.storage.provenance import versions
 from orchestration.storage.record import FORMAT
 
-DESCRIPTION, STATE = "model.json", "state.safetensors"
 
-
-def describe_model(learner: Learner) -> dict[str, Any]:
+def describe_model(learner: Learner, precision: str | None) -> dict[str, Any]:
+    """`precision` is the one that it was trained in, which a run of release 0.1.0 did not record."""
     experiment, scenario, model = learner.experiment, learner.scenario, learner.model
     mean, std = model.mean_and_std
     accuracies = learner.progress.scores()["test"].accuracy_matrix[-1]
@@ -28,6 +28,7 @@ def describe_model(learner: Learner) -> dict[str, Any]:
         "config": nest(experiment.in_effect()),
         "backbone_fingerprint": backbone_fingerprint(experiment.backbone),
         "preprocessing": {"size": model.backbone.image_size, "mean": mean, "std": std, **dict(experiment.images)},
+        "precision": precision,
         "class_names": scenario.class_names,
         "class_texts": scenario.class_texts,
         "trains": bool(learner.progress.losses),
@@ -42,9 +43,14 @@ def describe_model(learner: Learner) -> dict[str, Any]:
 
 def write_model(folder: Folder, model: ContinualModel, description: dict[str, Any]) -> None:
     flavor = {"loader_module": "orchestration.model.pyfunc", "python_version": platform.python_version()}
-    folder.write(STATE, safetensors.torch.save(model.state_dict(), {"format": str(FORMAT)}))
-    folder.write("MLmodel", to_yaml({"flavors": {"python_function": flavor}}))
-    folder.write("README.md", _card(description).encode())
+    files = {
+        STATE: safetensors.torch.save(model.state_dict(), {"format": str(FORMAT)}),
+        FLAVORS: to_yaml({"flavors": {"python_function": flavor}}),
+        CARD: _card(description).encode(),
+    }
+    for name, content in files.items():
+        folder.write(name, content)
+    description["checksums"] = checksums(description, files)
     folder.write_json(DESCRIPTION, description)
 
 

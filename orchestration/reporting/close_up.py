@@ -14,10 +14,22 @@ from orchestration.config.schema import Config
 from orchestration.devices import device_here
 from orchestration.reporting.drawing import Gallery, heatmap
 from orchestration.reporting.groups import Finished
+from orchestration.storage.documents import Damaged, Shape, read_document, read_file
 from orchestration.storage.provenance import require_recorded_data
-from orchestration.storage.record import task_folder
+from orchestration.storage.record import TASK_WEIGHTS, task_folder
 
 _CLASSES_SHOWN = 16
+_SPECTRA = "spectra.json"
+
+
+class _Spectrum(Shape):
+    singular_values: list[list[float]]
+    protected_ranks: list[int]
+
+
+class _Spectra(Shape):
+    routers: _Spectrum
+    experts: _Spectrum
 
 
 def draw_close_up(gallery: Gallery, run: Finished, prefix: str, note: Callable[[str], None]) -> None:
@@ -29,9 +41,15 @@ def draw_close_up(gallery: Gallery, run: Finished, prefix: str, note: Callable[[
             if column <= row:
                 axes.text(column, row, f"{value:.0f}", ha="center", va="center", color="k" if value > 55 else "w")
         axes.set(xlabel="on task", ylabel="after task")
-    _null_space(gallery, run, prefix, tasks)
+    try:
+        _null_space(gallery, run, prefix, tasks)
+    except Damaged as error:
+        note(str(error))
     try:
         diagnosis, class_names = _replay(run, tasks)
+    except Damaged as error:
+        note(str(error))
+        return
     except InputError as error:
         note(f"Drift and coefficients of {run.folder.parts[-1]} need its data, backbone and method: {error}")
         return
@@ -47,14 +65,19 @@ def _replay(run: Finished, tasks: range) -> tuple[Diagnosis, list[str]]:
     normalizes = config.images.normalize == "backbone"
     if other := backbone_change(config.backbone, run.record.fingerprints.backbone, normalizes=normalizes):
         raise InputError(f"it was trained on {other}.")
-    weights = (safetensors.torch.load(task_folder(run.folder, task).read("weights.safetensors")) for task in tasks)
+    remedy = "Drift and coefficients are left out until it is restored."
+    weights = (safetensors.torch.load(read_file(task_folder(run.folder, t), TASK_WEIGHTS, remedy)) for t in tasks)
     return diagnose(ContinualModel(config, len(tasks), device_here("auto")), scenario, weights), scenario.class_names
 
 
 def _null_space(gallery: Gallery, run: Finished, prefix: str, tasks: range) -> None:
-    spectra = [task_folder(run.folder, task).read_json("spectra.json") for task in tasks]
-    if not all(spectra):
+    folders, remedy = (
+        [task_folder(run.folder, task) for task in tasks],
+        "The null space is left out until it is restored.",
+    )
+    if not all(folder.has(_SPECTRA) for folder in folders):
         return
+    spectra = [read_document(folder, _SPECTRA, _Spectra, remedy) for folder in folders]
     caption = "The directions in which the next task may still move each block's routers and experts."
     with gallery.figure(f"{prefix}-null-space", "The null space that is left", caption, 2) as panels:
         for axes, part in zip(panels, ("routers", "experts"), strict=True):

@@ -1,6 +1,7 @@
 """Gathers finished runs, and groups those that differ in nothing but the seed."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +16,9 @@ from orchestration.config.resolve import known_fields
 from orchestration.config.schema import Config
 from orchestration.console.formats import show_value
 from orchestration.runs.records import RunRecord, load_record, named_record
+from orchestration.storage.documents import Damaged
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import PROGRESS, RESULTS
+from orchestration.storage.record import read_progress, read_results
 from orchestration.storage.store import Store
 
 _PROTOCOL = {
@@ -31,10 +33,12 @@ class Finished:
     folder: Folder
     record: RunRecord
     results: dict[str, Any]
+    progress: dict[str, Any]
 
-    @cached_property
-    def progress(self) -> dict[str, Any]:
-        return self.folder.read_json(PROGRESS)
+    @property
+    def trained_parameters(self) -> int | None:
+        """None for results of release 0.1.0, which counted buffers too. They are those without a `precision`."""
+        return self.results["trained_parameters"] if "precision" in self.results else None
 
     @property
     def seed(self) -> int:
@@ -66,7 +70,12 @@ class Group:
 
 
 def run_folders(store: Store, names: list[str]) -> list[Folder]:
-    folders = (folder for name in names for folder in named_record(store, name).run_folders(store.folder(name)))
+    folders = []
+    for name in names:
+        try:
+            folders += named_record(store, name).run_folders(store.folder(name))
+        except Damaged:  # `gather` says so
+            folders.append(store.folder(name))
     return list(dict.fromkeys(folders))
 
 
@@ -75,16 +84,20 @@ def gather(folders: list[Folder]) -> tuple[list[Group], list[str]]:
     alike: dict[str, dict[int, Finished]] = {}
     notes, unfinished = [], []
     for folder in folders:
-        if not ((results := folder.read_json(RESULTS)) and isinstance(record := load_record(folder), RunRecord)):
-            unfinished.append(folder.parts[-1])
+        try:
+            if not (isinstance(record := load_record(folder), RunRecord) and (results := read_results(folder))):
+                unfinished.append(folder.parts[-1])
+                continue
+            run = Finished(folder, record, results, read_progress(folder))
+        except InputError as error:
+            notes.append(f"{folder.parts[-1]} is left out: {error}")
             continue
-        run = Finished(folder, record, results)
         if alike.setdefault(json.dumps(run.identity, sort_keys=True), {}).setdefault(run.seed, run) is not run:
             notes.append(f"{folder.parts[-1]} repeats another run with the same seed, and is counted once.")
     if not alike:
-        raise InputError(
-            "None of these runs is finished, so there is nothing to report. `perennial status` shows them."
-        )
+        problem = "is finished and intact" if notes else "is finished"
+        nothing = f"None of these runs {problem}, so there is nothing to report. `perennial status` shows them."
+        raise InputError("\n  ".join([nothing, *notes]))
     if unfinished:
         notes.append(f"Left out, because they are not finished: {', '.join(unfinished)}.")
     members = [list(runs.values()) for runs in alike.values()]
@@ -93,7 +106,28 @@ def gather(folders: list[Folder]) -> tuple[list[Group], list[str]]:
         found = [key for key in differing_keys(identities) if key.startswith(keys[0]) or key == keys[1]]
         if found := [key for key in found if what != "data" or key not in _PROTOCOL["class-order rules"]]:
             notes.append(f"These runs have different {what} ({', '.join(found)}). They are never averaged together.")
-    return [Group(_label(runs[0], identities), runs) for runs in members], notes
+    groups = [Group(_label(runs[0], identities), runs) for runs in members]
+    return groups, [*notes, *_caveats(groups)]
+
+
+def _caveats(groups: list[Group]) -> Iterator[str]:
+    """What the figures do not show by themselves."""
+    for share in sorted({group.identity.get("data.validation", 0) for group in groups} - {0}):
+        labels = [group.label for group in groups if group.identity.get("data.validation") == share]
+        whose = "These runs" if len(labels) == len(groups) else ", ".join(labels)
+        yield (
+            f"{whose} held out {100 * share:g}% of the training images for validation, and trained on the rest. "
+            "A run on all of them may score higher."
+        )
+    runs = [run for group in groups for run in group.runs]
+    automatic = {run.results.get("precision") for run in runs if run.identity.get("train.precision") == "auto"} - {None}
+    if len(automatic) > 1:
+        yield f"train.precision=auto gave {' and '.join(sorted(automatic))} on these devices, so rounding differs."
+    if uncounted := [run.folder.parts[-1] for run in runs if run.trained_parameters is None]:
+        yield (
+            f"The trained parameters of {', '.join(uncounted)} are left out: Perennial 0.1.0 counted buffers too. "
+            "To count them anew from a run's checkpoint, delete its results.json and resume it."
+        )
 
 
 def differing_keys(identities: list[dict[str, Any]]) -> list[str]:

@@ -1,10 +1,12 @@
 """Writes a report: one self-contained page, with its tables and figures as files beside it."""
 
 import base64
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
+from pydantic import RootModel
 
 from cl_core.errors import InputError
 from orchestration.console.formats import csv_table, latex_table, markdown_table
@@ -14,9 +16,12 @@ from orchestration.reporting.comparisons import draw_comparisons
 from orchestration.reporting.drawing import Gallery
 from orchestration.reporting.groups import gather
 from orchestration.reporting.tables import Table, report_tables
+from orchestration.storage.documents import read_document
 from orchestration.storage.folder import Folder
+from orchestration.storage.outputs import replace_files
 
 PAGE = "report.html"
+_LISTING = ".files.json"
 _MOST_CLOSE_UPS = 6
 
 
@@ -53,16 +58,19 @@ def write_report(
 
 def replace_report(out: Folder, files: dict[str, bytes]) -> None:
     """Replace an earlier report's files. A list of them tells them from any that the user has put there."""
-    earlier = set(out.read_json(".files.json") or ())
+    earlier = set(report_files(out) if out.has(_LISTING) else ())
     if foreign := sorted(name for name in files.keys() - earlier if out.has(name)):
         raise InputError(f"{out / foreign[0]} is not from a report, and would be overwritten. Name another --out.")
-    out.write_json(".files.json", sorted(earlier | files.keys()))  # first, in case this is interrupted
+    listed = {_LISTING: json.dumps(sorted(earlier | files.keys())).encode()} | files  # first, in case of a kill
+    if out.local:
+        replace_files(out.local, listed, str(out))
+    else:
+        for name, content in listed.items():
+            out.write(name, content)
     for stale in earlier - files.keys():
         out.delete(Path(stale).name)
-    for name, content in files.items():
-        out.write(name, content, durable=False)
-    out.write_json(".files.json", list(files))
+    out.write_json(_LISTING, list(files))
 
 
 def report_files(out: Folder) -> list[str]:
-    return out.read_json(".files.json")
+    return read_document(out, _LISTING, RootModel[list[str]], f"Delete the report in {out}, or name another --out.")

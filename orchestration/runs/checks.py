@@ -13,21 +13,25 @@ from cl_core.models.loading import backbone_change, backbone_fingerprint
 from cl_core.training.memory import memory_explained
 from cl_core.training.model import ContinualModel
 from orchestration.config.schema import Config
+from orchestration.runs.rebuilding import rebuild
 from orchestration.runs.records import Fingerprints, RunRecord, current_origin, existing_record
 from orchestration.runs.run import Run, Scenarios
 from orchestration.storage import provenance
-from orchestration.storage.record import RESULTS
+from orchestration.storage.record import RunState
 
 
 def check_runs(runs: Sequence[Run], warn: Callable[[str], None]) -> list[RunRecord]:
-    """Refuse what cannot train or would change a recorded run. Returns the records to write, and writes nothing."""
+    """Refuse what cannot train or would change a recorded run. Returns the records to write.
+
+    Nothing is written, except that damaged files are rebuilt once every check has passed.
+    """
     stored = [existing_record(run.folder, RunRecord) for run in runs]
     for run, record in zip(runs, stored, strict=True):
         if record:
             _require_same_settings(run, Config.model_validate(record.config))
     scenarios, tried = Scenarios(warn), set()
     weights_of, code_of = cache(backbone_fingerprint), cache(provenance.method_source_hash)
-    unfinished = {run.folder for run in runs if not run.folder.has(RESULTS)}
+    unfinished = {run.folder for run in runs if not RunState.of(run.folder).results}
     origin, new_runs = current_origin(), stored.count(None)
     records, changed_methods = [], set()
     for run, record in zip(runs, stored, strict=True):
@@ -50,6 +54,9 @@ def check_runs(runs: Sequence[Run], warn: Callable[[str], None]) -> list[RunReco
         records.append(record)
     for method in sorted(changed_methods):
         warn(f"the source of {method} has changed since this was started. What was trained before is reused.")
+    for run, before, record in zip(runs, stored, records, strict=True):
+        if before:
+            rebuild(run, record, scenarios, warn)
     return records
 
 
@@ -73,7 +80,10 @@ def _require_same_settings(run: Run, stored: Config) -> None:
         if before.get(key) != now.get(key)
     ]
     if differences:
-        heading = f"{run.folder} was started with other settings. Undo these changes, or use another --name:"
+        heading = (
+            f"{run.folder} was started with other settings, which `perennial resume` keeps. "
+            "Undo these changes, or use another --name:"
+        )
         raise InputError("\n".join([heading, *differences]))
 
 

@@ -10,7 +10,7 @@ from cl_core.errors import InputError
 from orchestration.runs.plans import Grid, PaperTable, Search, Stored, Values
 from orchestration.storage import provenance
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import FORMAT, RECORD, damaged_record, read_record, trial_folder
+from orchestration.storage.record import FORMAT, RECORD, damaged_record, holds_a_run, read_record, trial_folder
 from orchestration.storage.store import Store
 
 
@@ -48,6 +48,8 @@ class RunRecord(_Record):
     """How many runs first shared the devices with it, itself included."""
     fingerprints: Fingerprints
     skipped_images: int = 0
+    precision: str | None = None
+    """What `train.precision` resolved to. The first worker adds it, since only it knows the device."""
 
     def run_folders(self, root: Folder) -> list[Folder]:
         return [root]
@@ -103,9 +105,12 @@ def current_origin() -> dict[str, Any]:
 
 def load_record(folder: Folder) -> Record | None:
     try:
-        return None if (stored := read_record(folder)) is None else _RECORD.validate_python(stored)
+        record = None if (stored := read_record(folder)) is None else _RECORD.validate_python(stored)
     except ValidationError:
         raise damaged_record(folder) from None
+    if isinstance(record, RunRecord) and not record.config.keys() >= {"seed", "data", "method"}:
+        raise damaged_record(folder)
+    return record
 
 
 def existing_record(folder: Folder, kind: type[Kind]) -> Kind | None:
@@ -129,4 +134,4 @@ def named_record(store: Store, name: str) -> Record:
 
 
 def recorded_names(store: Store) -> list[str]:
-    return [name for name in store.root.names() if (store.root / name).has(RECORD)]
+    return [name for name in store.root.names() if holds_a_run(store.root / name)]

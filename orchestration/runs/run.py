@@ -14,7 +14,7 @@ from orchestration.config.yaml_text import to_yaml
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.runs.records import RunRecord
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import CONFIG
+from orchestration.storage.record import CONFIG, read_record
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Run:
     config: Config
 
     def write_record(self, record: RunRecord) -> None:
+        if precision := (read_record(self.folder) or {}).get("precision"):  # a worker may have added it meanwhile
+            record.precision = precision
         record.write(self.folder)
         self.folder.write(CONFIG, to_yaml(record.config))
 

@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from orchestration.runs.records import Record, RunRecord, named_record, recorded_names
+from cl_core.errors import InputError
+from orchestration.runs.records import Record, RunRecord, load_record, named_record, recorded_names
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import RunState
 from orchestration.storage.store import Store
+
+_MOST_PRESSING_FIRST = ("running", "damaged", "interrupted", "failed", "finished", "stopped")
 
 
 def status_rows(store: Store, name: str | None) -> list[dict[str, Any]]:
@@ -17,13 +20,17 @@ def status_rows(store: Store, name: str | None) -> list[dict[str, Any]]:
 
 
 def _summary(store: Store, name: str) -> dict[str, Any]:
-    record = named_record(store, name)
+    try:
+        record = named_record(store, name)
+    except (InputError, OSError) as error:
+        return _unreadable_row(name, error)
     if isinstance(record, RunRecord):
         return _run_row(name, store.folder(name), store.is_live(name))
     states = [row["state"] for row in _trial_rows(store, name, record)]
-    state = next(state for state in ("running", "interrupted", "failed", "finished", "stopped") if state in states)
+    state = next((state for state in _MOST_PRESSING_FIRST if state in states), "finished")
+    hint = f"`{store.command('status', name)}` names the damaged files." if state == "damaged" else None
     position = f"{states.count('finished')} of {len(states)} trials"
-    return {"name": name, "state": state, "position": position, "final_accuracy": None, "failure": None}
+    return {"name": name, "state": state, "position": position, "final_accuracy": None, "failure": hint}
 
 
 def _trial_rows(store: Store, name: str, record: Record) -> list[dict[str, Any]]:
@@ -32,13 +39,22 @@ def _trial_rows(store: Store, name: str, record: Record) -> list[dict[str, Any]]
 
 
 def _run_row(name: str, folder: Folder, live: bool) -> dict[str, Any]:
-    state = RunState.of(folder)
+    try:
+        load_record(folder)
+        state = RunState.of(folder)
+    except (InputError, OSError) as error:
+        return _unreadable_row(name, error)
+    unfinished = "running" if live else "interrupted"
     return {
         "name": name,
-        "state": state.name if state.name != "unfinished" else "running" if live else "interrupted",
+        "state": "damaged" if state.damage else state.name if state.name != "unfinished" else unfinished,
         "position": f"{state.task} tasks"
         if state.results or state.stopped
         else f"task {state.task + 1}, step {state.step}",
         "final_accuracy": state.results and state.results["final_accuracy"],
-        "failure": None if state.results else state.failure,
+        "failure": state.damage or (None if state.results else state.failure),
     }
+
+
+def _unreadable_row(name: str, error: Exception) -> dict[str, Any]:
+    return {"name": name, "state": "damaged", "position": "-", "final_accuracy": None, "failure": str(error)}

@@ -2,10 +2,8 @@
 
 import json
 import os
-import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +11,6 @@ from typing import Any
 
 from pyarrow import fs
 
-from cl_core.errors import InputError
 from orchestration.console.formats import short_path
 
 _PARTIAL = ".partial"
@@ -116,25 +113,3 @@ class Folder:
         """Remove what killed writers left behind, here and below."""
         for partial in self.local.rglob(f".*{_PARTIAL}") if self.local else ():
             partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a draft of an output folder, which then appears whole or not at all, and replaces nothing."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
-        raise InputError(f"{path} exists already. Name a new or empty folder.")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(dir=target if target.exists() else target.parent, prefix=".perennial-")
-    except OSError as error:
-        raise InputError(f"{path} cannot be created: {error.strerror}.") from None
-    with scratch:
-        (draft := Path(scratch.name, "draft")).mkdir()
-        yield draft
-        if not target.exists():
-            draft.replace(target)
-            return
-        # It may be the working folder or a mount point, so it stays. The description marks a whole model.
-        for file in sorted(draft.iterdir(), key=lambda file: file.suffix == ".json"):
-            file.replace(target / file.name)

@@ -99,7 +99,9 @@ class Tracker:
         with failures.sending(f"the state of {folder}"):
             state = RunState.of(folder).name
         unfinished = "KILLED" if final else "RUNNING" if folder.has(LIVE) else "SCHEDULED"
-        status = {"finished": "FINISHED", "stopped": "FINISHED", "failed": "FAILED"}.get(state, unfinished)
+        status = {"finished": "FINISHED", "stopped": "FINISHED", "damaged": "FINISHED", "failed": "FAILED"}.get(
+            state, unfinished
+        )
         with failures.sending(f"the run {name}"):
             if mirror := self._mirror(name, folder, parent):
                 with failures.sending(f"the settings of {name}"):

@@ -6,7 +6,7 @@ settings:
 paper:
   images: {augment: [crop, flip], resize: stretch, centre_share: 0.875, normalize: none}
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
-  train: {batch_size: 128}
+  train: {batch_size: 128, lr_schedule: cosine-lagged}
 benchmarks:
   cifar100:
     images: {centre_share: 1}

@@ -1,0 +1,112 @@
+"""Writes a command's output, so that it appears whole or not at all, and no two commands write the same one."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from cl_core.errors import InputError
+from orchestration.storage.folder import Folder
+
+_SCRATCH = ".perennial-"
+AnyPath = str | os.PathLike[str]
+
+
+@contextmanager
+def new_folder(path: AnyPath) -> Iterator[Folder]:
+    """Yield a draft of an output folder, which replaces nothing."""
+    target = Path(path).expanduser().resolve()
+    taken = InputError(f"{path} exists already. Name a new or empty folder.")
+
+    def require_free() -> None:
+        if target.exists() and (not target.is_dir() or any(file != scratch for file in target.iterdir())):
+            raise taken
+
+    # An existing folder may be the working folder or a mount point, so it is filled and not replaced.
+    scratch = target / f"{_SCRATCH}draft" if target.is_dir() else _scratch_beside(target)
+    if target.is_dir() and any(target.iterdir()) and not any(target.glob(f"{_SCRATCH}*")):
+        raise taken
+    with _draft(scratch, path) as draft:
+        for leftover in set(target.glob(f"{_SCRATCH}????????")) if target.is_dir() else ():  # of release 0.1.0
+            shutil.rmtree(leftover, ignore_errors=True)
+        require_free()
+        yield Folder(str(draft))
+        require_free()
+        if not target.exists():
+            draft.rename(target)
+            return
+        files = sorted(draft.iterdir(), key=lambda file: file.suffix == ".json")  # the description marks a whole model
+        (scratch / "moving").write_text("\n".join(file.name for file in files))
+        for file in files:
+            file.rename(target / file.name)
+
+
+def replace_files(folder: Path, files: dict[str, bytes], shown: AnyPath) -> None:
+    """Write files into a folder. None replaces an earlier one until all are on the disk."""
+    with _draft(_scratch_beside(folder / min(files)), shown) as draft:
+        for name, content in files.items():
+            (draft / name).write_bytes(content)
+            with suppress(FileNotFoundError):
+                shutil.copymode(folder / name, draft / name)
+        for name in files:
+            (draft / name).replace(folder / name)
+
+
+def replace_file(path: AnyPath, content: bytes) -> None:
+    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
+        with _explained(path):
+            Path(path).write_bytes(content)
+    else:
+        file = Path(path).resolve()
+        replace_files(file.parent, {file.name: content}, path)
+
+
+def _scratch_beside(target: Path) -> Path:
+    return target.with_name(_SCRATCH + hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16])
+
+
+@contextmanager
+def _draft(scratch: Path, shown: AnyPath) -> Iterator[Path]:
+    """Yield an empty folder in `scratch`, under a lock. What a killed command left there is removed first."""
+    lock = FileLock(scratch / "lock")
+    with _explained(shown):
+        scratch.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another command is writing {shown}. Let it finish, or name another place.") from None
+        try:
+            _discard_draft(scratch)
+            (scratch / "draft").mkdir()
+            yield scratch / "draft"
+        finally:
+            _discard_draft(scratch)
+            lock.release()
+            with suppress(OSError):
+                (scratch / "lock").unlink(missing_ok=True)
+                scratch.rmdir()
+
+
+def _discard_draft(scratch: Path) -> None:
+    """Remove the draft and, if only some of its files were moved into place, those too."""
+    draft, moving = scratch / "draft", scratch / "moving"
+    if moving.exists() and draft.exists() and any(draft.iterdir()):
+        for name in moving.read_text().splitlines():
+            if not (draft / name).exists():
+                (scratch.parent / name).unlink(missing_ok=True)
+    moving.unlink(missing_ok=True)
+    shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def _explained(shown: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"{shown} cannot be written, and is as it was: {error}. Check that its disk has room and can be written."
+        ) from None
