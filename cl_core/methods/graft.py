@@ -16,24 +16,24 @@ from cl_core.methods.contract import Method, MethodSettings, Output, Report, Sta
 from cl_core.models.adapters import Adapter, BlockAdapters
 from cl_core.models.backbone import Backbone
 from cl_core.precision import to_float64
-from cl_core.settings import FROM_SECOND_TASK
+from cl_core.settings import FROM_SECOND_TASK, Temperature, Weight
 
 _MOST_HELD_OUT_PER_CLASS = 10
 
 
 class GraftSettings(MethodSettings):
-    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 1 / 16
+    temperature: Temperature = 1 / 16
     """The cosines with the centred class means are divided by this."""
     rank: Annotated[int, Field(ge=1, le=256)] = 16
     """The rank of each layer's update."""
-    protection: Annotated[float, Field(ge=0, le=1e6), FROM_SECOND_TASK] = 20.0
+    protection: Annotated[Weight, FROM_SECOND_TASK] = 20.0
     """γ: how strongly updates are damped along old tasks' inputs. 0 protects nothing."""
-    distillation: Annotated[float, Field(ge=0, le=1e3), FROM_SECOND_TASK] = 2.0
+    distillation: Annotated[Weight, FROM_SECOND_TASK] = 2.0
     """The weight of the loss on features that turn away from those before the task."""
-    ramp_images: Annotated[int, Field(ge=0, le=10**9), FROM_SECOND_TASK] = 1000
-    """Protection and distillation reach their full strength once so many images have been learned."""
     train_later_tasks: Annotated[bool, FROM_SECOND_TASK] = True
     """Off adapts the backbone to the first task alone, and later tasks only add their class means."""
+    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """Training images move at random by up to this share of their side, so that they are cut into other patches."""
     first_steps: Annotated[int, Field(ge=0, le=10**6)] = 48
     """A first task with fewer steps than this gets up to four times the epochs."""
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
@@ -43,7 +43,7 @@ class GraftSettings(MethodSettings):
     """An update is dropped unless those images' true classes gain so many points of probability on average."""
 
     def ignored(self) -> dict[str, str]:
-        later = [] if self.train_later_tasks else ["protection", "distillation", "ramp_images"]
+        later = [] if self.train_later_tasks else ["protection", "distillation"]
         reasons = dict.fromkeys(later, "method.train_later_tasks is off")
         return reasons | ({} if self.held_out else {"min_gain": "method.held_out is 0"})
 
@@ -51,8 +51,8 @@ class GraftSettings(MethodSettings):
 class Graft(Method):
     """Adapts each block's linear layers that read D features: ΔW = B·A·P, with A (layers, rank, D).
 
-    `sums` (classes, D) and `counts` give the class means. `kept` holds each layer's input `covariance` (layers, D, D),
-    the number of `learned` images and the last `gain`. Its `task.*` entries last for one task.
+    `sums` (classes, D) and `counts` give the class means. `kept` holds each layer's input `covariance` (layers, D, D)
+    and the last `gain`. Its `task.*` entries last for one task.
     """
 
     Settings = GraftSettings
@@ -94,14 +94,15 @@ class Graft(Method):
         self._add_to_means(self._class_sums(found["features"][~held_out], found["labels"][~held_out]))
         self.A.copy_(torch.randn(self.A.shape, dtype=self.A.dtype) / math.sqrt(self.backbone.width))
         if "covariance" in self.kept:
-            gamma = self.settings.protection * self._strength() ** 2
+            gamma = self.settings.protection
             self.kept["task.damping"] = work.compute_once(lambda: damping(self.kept["covariance"], gamma))
 
     def forward(self, batch: Batch) -> Output:
         if "task.rows" not in self.kept:
             return Output(self.backbone(batch.images))
         updates = [partial(_low_rank, down, up) for down, up in zip(self._down(), self.B, strict=True)]
-        features = self.backbone(batch.images, adapters=self._by_block(updates))
+        images = shifted(batch, self.settings.shift) if self.training else batch.images
+        features = self.backbone(images, adapters=self._by_block(updates))
         if not self.training:
             return Output(features)
         before, held_out = (_of_batch(self.kept, name, batch) for name in ("task.features", "task.held_out"))
@@ -112,7 +113,7 @@ class Graft(Method):
         return F.cross_entropy(self.scores(features), labels, reduction="none")
 
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        weight = self.settings.distillation * self._strength()
+        weight = self.settings.distillation if "covariance" in self.kept else 0.0
         return super().loss(totals, count) | {"distillation": weight * totals["distillation"] / count}
 
     def scores(self, features: Tensor) -> Tensor:
@@ -131,9 +132,7 @@ class Graft(Method):
             self._add_to_means({name: -value for name, value in before.items()})
             if held_out.any():
                 self.kept["gain"] = work.compute_once(lambda: self._gain(before, totals))
-            if self._merged():
-                self.kept["learned"] = self.kept.get("learned", torch.tensor(0)) + len(labels)
-            else:
+            if not self._merged():
                 for (*_, layer), weight in zip(self.layers, unmerged, strict=True):
                     layer.weight.copy_(weight)
                 totals = work.sum_with_features(measure)
@@ -159,13 +158,6 @@ class Graft(Method):
 
     def _trains(self, task: Task) -> bool:
         return len(task.classes) > 1 and (task.index == 0 or self.settings.train_later_tasks)
-
-    def _strength(self) -> float:
-        """From 0 to 1. Early updates adapt the backbone to the kind of image, which serves later classes too."""
-        if "covariance" not in self.kept:
-            return 0.0
-        ramp = self.settings.ramp_images
-        return min(1.0, int(self.kept.get("learned", 0)) / ramp) if ramp else 1.0
 
     def _down(self) -> Tensor:
         """A·P"""
@@ -244,6 +236,16 @@ def hold_out(labels: Tensor, share: float) -> Tensor:
         count = min(math.ceil(share * len(members)), _MOST_HELD_OUT_PER_CLASS, len(members) - 1)
         mask[members[torch.randperm(len(members))[:count]]] = True
     return mask
+
+
+def shifted(batch: Batch, share: float) -> Tensor:
+    """Each image moved by whole pixels, with its borders mirrored."""
+    side = batch.images.shape[-1]
+    reach = int(share * side)
+    padded = F.pad(batch.images, (reach,) * 4, mode="reflect")
+    starts = (batch.uniform(2, key="shift") * (2 * reach + 1)).long().clamp(max=2 * reach)
+    rows, columns = (starts[..., None] + torch.arange(side, device=starts.device)).unbind(1)
+    return padded.take_along_dim(rows[:, None, :, None], dim=2).take_along_dim(columns[:, None, None], dim=3)
 
 
 def _low_rank(down: Tensor, up: Tensor, tokens: Tensor) -> Tensor:

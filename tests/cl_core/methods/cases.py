@@ -15,7 +15,7 @@ _CLIP = {
     "method.refine_epochs": 2,
 }
 NEEDS = {
-    "graft": {"method.min_gain": -100, "method.ramp_images": 20, "method.first_steps": 0},
+    "graft": {"method.min_gain": -100, "method.first_steps": 0},
     "coda-prompt": {"method.components": 12},
     "clip-cpg": _CLIP,
     "clip-vpt": _CLIP,

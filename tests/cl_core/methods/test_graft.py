@@ -1,10 +1,13 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 import orchestration
 from cl_core.data.batches import Batch, Request
-from cl_core.methods.graft import Graft, damping
+from cl_core.methods.graft import Graft, damping, shifted
 from cl_core.models.loading import load_backbone
 from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import TINY, KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config
@@ -18,8 +21,9 @@ def config_with(changes=None):
 
 
 def training_images(learner, task):
-    (batch,) = learner.model.reader(learner.scenario).read([Request(tuple(task.rows["train"].tolist()))])
-    return batch
+    rows = tuple(task.rows["train"].tolist())
+    (batch,) = learner.model.reader(learner.scenario).read([Request(rows)])
+    return replace(batch, seeds=rows)
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +90,14 @@ def test_the_covariance_sums_every_token_of_every_task_under_its_merged_weights(
     torch.testing.assert_close(learner.model.method.kept["covariance"][5], expected)
 
 
+def test_shifting_cuts_each_image_from_its_mirrored_surroundings_at_every_offset():
+    image = np.arange(200.0).reshape(2, 10, 10)
+    padded = np.pad(image, ((0, 0), (2, 2), (2, 2)), mode="reflect")
+    expected = {padded[:, top : top + 10, left : left + 10].tobytes() for top in range(5) for left in range(5)}
+    batch = Batch(torch.tensor(image).expand(400, -1, -1, -1), torch.zeros(400), tuple(range(400)))
+    assert {moved.numpy().tobytes() for moved in shifted(batch, 0.25)} == expected
+
+
 def test_the_loss_is_the_cosine_cross_entropy_and_the_distillation_and_skips_held_out_images(snapshots):
     learner = restored(snapshots[1, 3])
     method, batch = learner.model.method.train(), training_images(learner, learner.scenario.tasks[1])
@@ -101,7 +113,7 @@ def test_the_loss_is_the_cosine_cross_entropy_and_the_distillation_and_skips_hel
     cosines = F.cosine_similarity(output.features[:, None] - means.mean(0), means - means.mean(0), dim=2)
     torch.testing.assert_close(parts["cross_entropy"], F.cross_entropy(16 * cosines, batch.labels))
     turned = 1 - F.cosine_similarity(output.features, before)
-    torch.testing.assert_close(parts["distillation"], 2 * 14 / 20 * turned.mean())
+    torch.testing.assert_close(parts["distillation"], 2 * turned.mean())
     assert held_out.sum() == 2
     assert not torch.autograd.grad(terms["cross_entropy"][held_out].sum(), method.A)[0].any()
 
@@ -141,14 +153,13 @@ def test_the_state_grows_by_class_means_only(snapshots):
 @pytest.mark.parametrize(
     ("changes", "steps"),
     [
-        ({"method.train_later_tasks": False, "method.ramp_images": None}, [6, 0, 0]),
+        ({"method.train_later_tasks": False}, [6, 0, 0]),
         ({"data.task_sizes": [2, 1, 3], "data.tasks": 3}, [6, 0, 8]),
         ({"backbone.name": "eva02_tiny_patch14_224", "backbone.image_size": 28, "train.drop_patches": 0}, [6]),
     ],
 )
 def test_other_shapes_of_run(changes, steps):
-    settings = {key: value for key, value in (EXACT | changes).items() if value is not None}
-    learner = learner_for(tiny_config(settings, "graft/digits"))
+    learner = learner_for(config_with(changes))
     learner.run(through_task=len(steps))
     assert learner.progress.steps == steps
     saved = [name for name in learner.model.weights() if "backbone" in name]
