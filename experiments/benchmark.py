@@ -3,7 +3,9 @@
 step     a training step of CPG, against a plain implementation and the frozen backbone
 launch   a run through Ray with MLflow against the bare loop, and two workers against one. It needs idle cores
 workers  where two one-core workers lose time in a step. It needs idle cores, and uses no GPU
-match    the time of a one-pass cpg-plus against cpg's, and whether it reaches cpg's accuracy
+match    the time in which a one-epoch cpg-plus reaches cpg's accuracy
+graft    the time in which graft reaches cpg-plus's accuracy
+predict  the time of graft's prediction, against the plain backbone's
 search   a search that shares and stops, against separate runs
 """
 
@@ -14,7 +16,7 @@ from cl_core.errors import InputError
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["step", "launch", "workers", "match", "search"])
+    parser.add_argument("measure", choices=["step", "launch", "workers", "match", "graft", "predict", "search"])
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the measure's recipes")
     arguments = parser.parse_args()
     try:

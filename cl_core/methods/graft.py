@@ -211,7 +211,7 @@ class Graft(Method):
 
     def _merged(self) -> bool:
         """With a single image a class, nothing can vouch for the update."""
-        return not self.settings.held_out or self.kept.get("gain", -math.inf) >= self.settings.min_gain
+        return not self.settings.held_out or float(self.kept.get("gain", -math.inf)) >= self.settings.min_gain
 
 
 def damping(covariances: Tensor, gamma: float) -> Tensor:

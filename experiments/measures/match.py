@@ -1,4 +1,4 @@
-"""`cpg` and two one-pass forms of `cpg-plus` on the laptop benchmark, one after the other in this process."""
+"""`cpg` and two one-epoch forms of `cpg-plus` on the laptop benchmark, one after the other in this process."""
 
 from collections.abc import Callable
 from typing import Any
@@ -39,19 +39,20 @@ class TimedLearner(Learner):
         setattr(owner, name, timed)
 
 
-def measure(overrides: list[str]) -> None:
-    of_cpg = None
-    configs = [load_config(f"{method}/cifar100-laptop", [*overrides, *own]) for method, own in RUNS]
-    for (method, own), config in zip(RUNS, configs, strict=True):
+def measure(overrides: list[str], runs: list[tuple[str, list[str]]] = RUNS) -> None:
+    """Each run's accuracy and time, against the first's."""
+    first = None
+    configs = [load_config(f"{method}/cifar100-laptop", [*overrides, *own]) for method, own in runs]
+    for (method, own), config in zip(runs, configs, strict=True):
         learner = TimedLearner(config)
         learner.run()
         figures, seconds = learner.progress.scores()["test"].figures(), learner.seconds
         accuracy, steps, learning = figures["final_accuracy"] or 0, seconds["steps"], seconds["all"] - seconds["tests"]
-        of_cpg = of_cpg or (accuracy, steps, learning)
+        first = first or (accuracy, steps, learning)
         print(
-            f"{' '.join([method, *own])}: accuracy {accuracy:.2f} ({accuracy - of_cpg[0]:+.2f}), "
+            f"{' '.join([method, *own])}: accuracy {accuracy:.2f} ({accuracy - first[0]:+.2f}), "
             f"forgetting {figures['forgetting'] or 0:.2f}"
-            f"\n  steps {steps:.0f} s ({steps / of_cpg[1]:.2f}×)"
-            f"\n  with the passes that gather statistics {learning:.0f} s ({learning / of_cpg[2]:.2f}×)",
+            f"\n  steps {steps:.0f} s ({steps / first[1]:.2f}×)"
+            f"\n  with the passes that gather statistics {learning:.0f} s ({learning / first[2]:.2f}×)",
             flush=True,
         )

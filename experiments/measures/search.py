@@ -19,7 +19,7 @@ def measure(overrides: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
 
         def sweep(stop_after: list[int]) -> tuple[list[dict[str, Any]], dict[str, Any], int]:
-            """All trials, the winner, and the tasks trained so far. Without stops, stopped trials go on to the end."""
+            """All trials, the winner, and the tasks trained so far. Without stops, stopped trials are finished."""
             result = orchestration.sweep(
                 "cpg/digits", overrides, grid=GRID, stop_after=stop_after, name="s", storage=folder, no_ray=True
             )

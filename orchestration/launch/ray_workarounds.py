@@ -16,7 +16,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -224,7 +224,8 @@ def file_rendezvous_config() -> type:
     class Backend(_TorchBackend):
         def on_start(self, worker_group: Any, backend_config: Any) -> None:
             if len(set(worker_group.execute(lambda: ray.get_runtime_context().get_node_id()))) > 1:
-                worker_group.execute(backend_config.prepare)
+                if prepare := backend_config.prepare:
+                    worker_group.execute(lambda: prepare())  # Ray needs a `__name__`, which a partial lacks
                 super().on_start(worker_group, backend_config)
                 return
             worker_group.execute(_set_torch_distributed_env_vars)
@@ -239,7 +240,7 @@ def file_rendezvous_config() -> type:
 
     @dataclass
     class FileRendezvousConfig(TorchConfig):
-        prepare: Callable[[], None] = field(kw_only=True)
+        prepare: Callable[[], None] | None = None
 
         @property
         def backend_cls(self) -> type[Backend]:
@@ -308,7 +309,7 @@ def cuda_gpus(resources: dict[str, float]) -> int:
 
 def was_scaled_down(node: dict[str, Any]) -> bool:
     """Whether the autoscaler removed this entry of `ray.nodes()` for being idle. The reason is a bare number there."""
-    from ray.core.generated.common_pb2 import NodeDeathInfo
+    from ray.core.generated.common_pb2 import NodeDeathInfo  # type: ignore[attr-defined]
 
     return node.get("DeathReason") == NodeDeathInfo.AUTOSCALER_DRAIN_IDLE
 

@@ -120,7 +120,8 @@ def _caveats(groups: list[Group]) -> Iterator[str]:
             "A run on all of them may score higher."
         )
     runs = [run for group in groups for run in group.runs]
-    automatic = {run.results.get("precision") for run in runs if run.identity.get("train.precision") == "auto"} - {None}
+    recorded = [run for run in runs if run.results.get("precision")]
+    automatic = {run.results["precision"] for run in recorded if run.identity.get("train.precision") == "auto"}
     if len(automatic) > 1:
         yield f"train.precision=auto gave {' and '.join(sorted(automatic))} on these devices, so rounding differs."
     if uncounted := [run.folder.parts[-1] for run in runs if run.trained_parameters is None]:

@@ -19,7 +19,7 @@ benchmarks:
   core50:
     inferred:  # EvoPrompt's epochs for this much larger set
       train: {epochs: 5}
-  # The cosine already lowers the rate.
+  # The cosine already lowers the learning rate.
   digits: {train: {lr_drops: []}}
   cifar100-laptop: {train: {lr_drops: []}}
   custom: {train: {lr_drops: []}}

@@ -7,7 +7,7 @@ paper:
   images: {augment: [crop, flip], resize: stretch, centre_share: 0.875, normalize: none}
   backbone: {name: vit_base_patch16_224.augreg_in21k}
   train: {epochs: 5}
-  inferred:  # the authors give 24 images a device; this is one device, with the rate scaled to it
+  inferred:  # the authors give 24 images a device; this is one device, with the learning rate scaled to it
     train: {lr: 0.0028125, batch_size: 24}
 benchmarks:
   imagenet-r:

@@ -2,7 +2,7 @@ description: "EvoPrompt: a feed-forward prompt memory, fused after each task (Ku
 published: [cifar100-5, cifar100-10, cifar100-20, imagenet-r-5, imagenet-r-10, imagenet-r-20, core50]
 settings:
   method: {name: evoprompt}
-  train: {lr: 0.005, clip_norm: 1}  # the released program's rate; the paper prints 0.05
+  train: {lr: 0.005, clip_norm: 1}  # the released program's learning rate; the paper prints 0.05
 paper:
   seed: 1
   data: {class_order: sorted}

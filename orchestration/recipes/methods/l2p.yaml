@@ -6,7 +6,7 @@ settings:
 paper:
   images: {augment: [crop, flip], resize: stretch, centre_share: 0.875, normalize: none}
   backbone: {name: vit_base_patch16_224.augreg_in21k}
-  train: {lr: 0.015, batch_size: 128, epochs: 5}  # the authors' rate is 0.03 × batch / 256
+  train: {lr: 0.015, batch_size: 128, epochs: 5}  # the authors' learning rate is 0.03 × batch / 256
 benchmarks:
   # DINOv2 puts little of the image into added tokens, whose outputs L2P's head reads, and the released settings learn
   # almost nothing there. These were chosen on the laptop benchmark's validation images.

@@ -30,8 +30,7 @@ OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
     "dualprompt following drift": ("dualprompt", {"classifier": "gaussian", "gaussian.follow_drift": True}),
     "graft with its classifier": ("graft", {"method.min_gain": 0}),
     "the documented example": ("linear-probe", {"method.name": "examples.steady_prompt:SteadyPrompt"}),
-    "the LoRA example": ("linear-probe", {"method.name": "examples.lora:LoRA", "gaussian.follow_drift": True}),
-    **{name: ("linear-probe", {"method.name": f"{own.__name__}:{name}"} | more) for name, more in own.CASES.items()},
+    **{case: ("linear-probe", settings) for case, settings in own.SETTINGS.items()},
 }
 ALL_CASES = OVER_CLASSES | {f"{case} over domains": recipe for case, recipe in OVER_CLASSES.items()}
 # The slower tests take only those over domains that keep statistics by class. The rest have just the shared heads.

@@ -276,7 +276,7 @@ def test_no_method_reads_the_last_class_token_of_a_backbone_that_pools(method):
 def test_a_model_of_the_first_release_stays_with_the_class_token(tmp_path):
     changes = {"backbone.name": "deit_tiny_distilled_patch16_224", "backbone.pooling": "class-token"}
     learner = learned(tiny_config(changes, "nearest-mean/digits"))
-    description = describe_model(learner)
+    description = describe_model(learner, None)
     del description["config"]["backbone"]["pooling"]
     write_model(Folder(str(tmp_path / "model")), learner.model, description)
 

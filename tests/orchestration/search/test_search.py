@@ -46,8 +46,8 @@ def test_a_search_ends_when_no_new_point_is_left():
 def test_an_interrupted_search_resumes_with_its_history_and_can_be_extended(runs, monkeypatch):
     unbroken, finish = search("unbroken"), Recorder.finish
 
-    def press_ctrl_c_in_the_second_round(recorder):
-        finish(recorder)
+    def press_ctrl_c_in_the_second_round(*arguments):
+        finish(*arguments)
         if len(list(runs.glob("s/trials/*/results.json"))) == 5:
             signal.raise_signal(signal.SIGINT)
 
