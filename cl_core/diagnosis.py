@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -34,20 +35,32 @@ class Diagnosis:
 def diagnose(model: ContinualModel, scenario: Scenario, weights_by_task: Iterable[dict[str, Tensor]]) -> Diagnosis:
     """`model` must be new, with no task added."""
     count = max(4, min(IMAGES_PER_TASK, _IMAGES_IN_ALL // len(scenario.tasks)))
-    probes = list(model.reader(scenario).read(_probe(task, count) for task in scenario.tasks))
-    at_own_end: list[dict[str, Tensor]] = []
+    requests = [_probe(task, count) for task in scenario.tasks]
+    ends = list(accumulate(len(request.rows) for request in requests))
+    # An image is always in the same batch, so one whose features have not moved has a drift of exactly zero.
+    together = IMAGES_PER_TASK // count
+    groups = (requests[start : start + together] for start in range(0, len(requests), together))
+    probes = list(model.reader(scenario).read(Request(sum((r.rows for r in group), ())) for group in groups))
+    at_own_end: dict[str, Tensor] = {}
     drift: dict[str, list[list[float]]] = {}
-    now: list[dict[str, Tensor]] = []
+    seen: list[dict[str, Tensor]] = []
+    were_fixed = False
     for task, weights in zip(scenario.tasks, weights_by_task, strict=True):
         model.restore(Snapshot(Progress(), weights), [task])
-        now = [_observe(model.method.eval(), probe) for probe in probes[: task.index + 1]]
-        for name in now[0].keys() & {"features", "prompts"} if at_own_end else ():
-            then, later = (torch.cat([seen[name] for seen in stage]).flatten(2) for stage in (at_own_end, now[:-1]))
-            # A memory whose units are all off gives a prompt of zeros, so no single size can be the divisor.
-            size = torch.maximum(then.norm(dim=2), later.norm(dim=2)).sum(0).clamp(min=1e-12)
-            drift.setdefault(name, []).append(((later - then).norm(dim=2).sum(0) / size).tolist())
-        at_own_end.append(now[-1])
-    coefficients = torch.cat([seen["coefficients"] for seen in now]).cpu().numpy() if "coefficients" in now[0] else None
+        are_fixed = model.method.eval().has_fixed_features()
+        seen, were_fixed = seen if were_fixed and are_fixed else [], are_fixed
+        seen += [_observe(model.method, probe) for probe in probes[len(seen) : task.index // together + 1]]
+        for name in seen[0].keys() & {"features", "prompts"}:
+            now = torch.cat([part[name] for part in seen])[: ends[task.index]].flatten(2)
+            then = at_own_end.get(name, now[:0])
+            if task.index:
+                later = now[: len(then)]
+                # A memory whose units are all off gives a prompt of zeros, so no single size can be the divisor.
+                size = torch.maximum(then.norm(dim=2), later.norm(dim=2)).sum(0).clamp(min=1e-12)
+                drift.setdefault(name, []).append(((later - then).norm(dim=2).sum(0) / size).tolist())
+            at_own_end[name] = torch.cat([then, now[len(then) :]])
+    mixing = [part["coefficients"] for part in seen if "coefficients" in part]
+    coefficients = torch.cat(mixing).cpu().numpy() if mixing else None
     return Diagnosis(drift, torch.cat([probe.labels for probe in probes]).cpu().numpy(), coefficients)
 
 

@@ -129,8 +129,12 @@ def this_machine(device: str) -> Node:
     return Node(joblib.cpu_count(), torch.cuda.device_count(), psutil.virtual_memory().total)
 
 
-def device_here(device: str) -> "torch.device":
+def layout_here(device: str) -> Layout:
     """Resolve the `device` setting for work in this process."""
+    return plan_layout([this_machine(device)], device, workers=1, trials=1, batch_size=1)
+
+
+def device_here(device: str) -> "torch.device":
     import torch
 
-    return torch.device(plan_layout([this_machine(device)], device, workers=1, trials=1, batch_size=1).device)
+    return torch.device(layout_here(device).device)

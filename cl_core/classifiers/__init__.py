@@ -29,6 +29,9 @@ class Classifier(Protocol):
     def fitted(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
         """The state after adding one task's sums."""
 
+    def compacted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The `WEIGHTS` in a small form that still predicts, for the copy that is stored after every task."""
+
     def scores(self, features: Tensor) -> Tensor:
         """Logits (n, all classes seen)."""
 

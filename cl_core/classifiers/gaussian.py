@@ -10,6 +10,7 @@ from cl_core.classifiers.class_sums import added, class_sums, solving_with
 from cl_core.classifiers.drift import moved
 from cl_core.precision import to_float64
 from cl_core.settings import FROM_SECOND_TASK, Penalty, Settings
+from cl_core.transfers import DeviceCopies
 
 
 class GaussianSettings(Settings):
@@ -33,6 +34,7 @@ class GaussianClassifier:
         self.settings = settings
         self.follows_drift = settings.follow_drift
         self.state: dict[str, Tensor] = {}
+        self._copies = DeviceCopies()
 
     @staticmethod
     def sums(features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
@@ -54,7 +56,10 @@ class GaussianClassifier:
         bias = (-0.5 * (weight * means).sum(1)).masked_fill(state["counts"] == 0, -torch.inf)
         return state | {"weight": weight, "bias": bias}
 
+    def compacted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        return weights
+
     def scores(self, features: Tensor) -> Tensor:
         """Log-likelihoods (n, classes seen), up to a constant per image."""
         features = to_float64(features)
-        return F.linear(features, self.state["weight"].to(features.device), self.state["bias"].to(features.device))
+        return F.linear(features, *(self._copies.of(self.state, name, features) for name in ("weight", "bias")))

@@ -11,6 +11,7 @@ from cl_core.classifiers.class_sums import added, class_sums, solving_with
 from cl_core.precision import to_float64
 from cl_core.seeding import random_for
 from cl_core.settings import Penalty, Settings
+from cl_core.transfers import DeviceCopies
 
 _TEMPERATURE = 0.1
 """Its outputs lie near 0 and 1, so as logits they would give every class about the same probability."""
@@ -33,6 +34,7 @@ class RidgeClassifier:
         """Without a `feature_width`, the random layer is drawn for the first features that it sees."""
         self.settings, self.seed = settings, seed
         self.state = {"layer": self._random_layer(feature_width)} if feature_width else {}
+        self._copies = DeviceCopies()
 
     def sums(self, features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
         return class_sums(self._hidden(features), labels, classes)
@@ -47,15 +49,20 @@ class RidgeClassifier:
         bias = torch.zeros_like(state["counts"]).masked_fill(state["counts"] == 0, -torch.inf)
         return state | {"layer": self.state["layer"], "weight": weight, "bias": bias}
 
+    def compacted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The random layer is left out, since the seed gives it back."""
+        return {name: value.float() for name, value in weights.items() if name != "layer"}
+
     def scores(self, features: Tensor) -> Tensor:
         hidden = self._hidden(features)
-        return F.linear(hidden, self.state["weight"].to(hidden), self.state["bias"].to(hidden)) / _TEMPERATURE
+        weight, bias = (self._copies.of(self.state, name, hidden) for name in ("weight", "bias"))
+        return F.linear(hidden, weight, bias) / _TEMPERATURE
 
     def _hidden(self, features: Tensor) -> Tensor:
         if "layer" not in self.state:
             self.state["layer"] = self._random_layer(features.shape[1])
         features = to_float64(features)
-        return F.relu(features @ self.state["layer"].to(features))
+        return F.relu(features @ self._copies.of(self.state, "layer", features))
 
     def _random_layer(self, inputs: int) -> Tensor:
         shape = (inputs, self.settings.width)

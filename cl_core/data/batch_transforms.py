@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cl_core.seeding import random_for
+from cl_core.transfers import upload
 
 _AREA_SHARES, _ASPECT_RATIOS, _ATTEMPTS = (0.08, 1.0), (3 / 4, 4 / 3), 10  # as torchvision's RandomResizedCrop
 
@@ -31,6 +32,6 @@ def resample(images: Tensor, views: Sequence[tuple[float, float, float, float, b
         [[-width if mirrored else width, 0, 2 * left + width - 1], [0, height, 2 * top + height - 1]]
         for left, top, width, height, mirrored in views
     ]
-    affine = torch.tensor(maps, dtype=images.dtype).to(images.device)
+    affine = upload(torch.tensor(maps, dtype=images.dtype), images.device)
     grid = F.affine_grid(affine, [len(images), 3, size, size], align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

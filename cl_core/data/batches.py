@@ -1,8 +1,5 @@
 """Reads batches of a scenario's images onto the device."""
 
-import os
-import signal
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -10,13 +7,12 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
+from cl_core.data.loader import Loader, Request
 from cl_core.data.scenario import Scenario
-from cl_core.data.table import ImageStore
 from cl_core.data.transforms import Channels, Transform
-from cl_core.errors import InputError
 from cl_core.seeding import random_for
+from cl_core.transfers import upload
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ class Batch:
     def choose(self, count: int, among: int) -> Tensor:
         """(n, count) distinct numbers below `among`, decided by each image's seed."""
         draws = np.stack([random_for(seed, "choice").permutation(among)[:count] for seed in self.seeds])
-        return torch.from_numpy(draws).to(self.images.device)
+        return upload(torch.from_numpy(draws), self.images.device)
 
     def remembered(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         """For a value that no training can change, such as the frozen backbone's own features."""
@@ -70,33 +66,10 @@ class Batch:
         return [random_for(seed, key) for seed in self.seeds or self.rows or range(len(self))]
 
     def _stacked(self, draws: list[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.stack(draws)).to(self.images.dtype).to(self.images.device)
-
-
-@dataclass(frozen=True)
-class Request:
-    rows: tuple[int, ...]
-    seeds: tuple[int, ...] = ()
-    """One per row asks for augmented views, and none for evaluation views."""
-
-
-@dataclass(frozen=True)
-class _Decoder(Dataset[Tensor | InputError]):
-    store: ImageStore
-    transform: Transform
-
-    def __getitem__(self, request: Request) -> Tensor | InputError:
-        seeds = request.seeds or (None,) * len(request.rows)
-        pairs = zip(request.rows, seeds, strict=True)
-        try:
-            return torch.stack([self.transform(self.store.open(row), seed) for row, seed in pairs])
-        except InputError as error:  # raised in a loader process, it would arrive with a traceback in its message
-            return error
+        return upload(torch.from_numpy(np.stack(draws)).to(self.images.dtype), self.images.device)
 
 
 class BatchReader:
-    """One set of loader processes serves the whole sequence, since each takes seconds to spawn."""
-
     def __init__(
         self,
         scenario: Scenario,
@@ -106,41 +79,15 @@ class BatchReader:
         dtype: torch.dtype,
         processes: int,
     ) -> None:
-        self._transform = transform
+        self._transform, self._device = transform, device
         self._labels = torch.from_numpy(scenario.labels)
         self._mean, self._std = (torch.tensor(v, dtype=dtype, device=device).view(3, 1, 1) for v in mean_and_std)
-        self._requests: list[Request] = []
-        self._loader = DataLoader(
-            _Decoder(scenario.table.images, transform),
-            batch_size=None,
-            sampler=self._requests,
-            num_workers=processes,
-            # Forking a process that runs Ray's or CUDA's threads is unsafe, and macOS spawns anyway.
-            multiprocessing_context="spawn" if processes else None,
-            persistent_workers=processes > 0,
-            worker_init_fn=_start_loader_process,
-            pin_memory=device.type == "cuda",
-            generator=torch.Generator(),
-        )
+        self._loader = Loader(scenario.table.images, transform, processes, pin_memory=device.type == "cuda")
 
     def read(self, requests: Iterable[Request]) -> Iterator[Batch]:
-        self._requests[:] = requests
-        for request, pixels in zip(self._requests, self._loader, strict=True):
-            if isinstance(pixels, InputError):
-                raise pixels
-            images = pixels.to(self._mean.device, non_blocking=True).to(self._mean.dtype)
-            images = self._transform.finish(images, request.seeds)
-            labels = self._labels[list(request.rows)].to(self._mean.device)
+        """A batch for each request. Loader processes work ahead, so ask for all that is known to come."""
+        for request, pieces in self._loader.load(requests):
+            pixels = torch.cat([upload(piece, self._device) for piece in pieces])
+            images = self._transform.finish(pixels.to(self._mean.dtype), request.seeds)
+            labels = upload(self._labels[list(request.rows)], self._device)
             yield Batch((images / 255 - self._mean) / self._std, labels, request.seeds, rows=request.rows)
-
-
-def _start_loader_process(index: int) -> None:
-    _leave_signals_to_the_trainer(index)
-    # Batches pass through a socket in this folder. If its path is too long, as under Slurm, loading hangs.
-    if os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > 70:
-        tempfile.tempdir = "/tmp"
-
-
-def _leave_signals_to_the_trainer(_: int) -> None:
-    """Ctrl-C reaches every process of the terminal, and the trainer still needs its next batch to stop cleanly."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -62,7 +62,7 @@ class Transform:
             "jitter": T.RandomApply([T.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.5),
             "greyscale": T.RandomGrayscale(p=0.2),
         }
-        self._size, self._flip = size, "flip" in settings.augment
+        self.size, self._flip = size, "flip" in settings.augment
         self._batch_side = settings.batch_crop_from if "crop" in settings.augment else None
         if self._batch_side:
             steps = [T.Resize((self._batch_side, self._batch_side))]
@@ -85,4 +85,4 @@ class Transform:
         """Crop and flip a batch of floats on its device, if `batch_crop_from` left that undone."""
         if not (seeds and self._batch_side):
             return images
-        return resample(images, [draw_view(seed, self._flip) for seed in seeds], self._size)
+        return resample(images, [draw_view(seed, self._flip) for seed in seeds], self.size)

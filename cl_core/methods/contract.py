@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.models.backbone import Backbone
+from cl_core.models.backbone import Backbone, is_bare
 from cl_core.models.heads import TaskHeads
 from cl_core.settings import Settings, Temperature
 
@@ -129,6 +129,10 @@ class Method(nn.Module):
     def forward(self, batch: Batch) -> Output:
         """Features for training and prediction alike. It must not read `batch.labels` in evaluation mode."""
         return Output(self.backbone(batch.images))
+
+    def has_fixed_features(self) -> bool:
+        """Whether `forward` gives each test image the same features for as long as this holds. Tests cache them."""
+        return type(self).forward is Method.forward and is_bare(self) and self.backbone.is_unchanged()
 
     def query(self, batch: Batch, tokens: Tensor) -> Tensor:
         """The class token of a pass without prompts. A test image's is cached while the backbone is unchanged."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -67,6 +68,7 @@ class Backbone(nn.Module):
         self._own_tokens = tokens.shape[1]
         self.register_buffer("rope", rope, persistent=False)
         self._pretrained = Pretrained(self)
+        self._cached_names: Callable[[], set[str]] | None = None
 
     def train(self, mode: bool = True) -> Self:
         """The pretrained layers stay in evaluation mode. Those that a method has added follow `mode`."""
@@ -77,11 +79,20 @@ class Backbone(nn.Module):
 
     def pretrained_names(self) -> set[str]:
         """The tensors of its state that are frozen and still have their pretrained values."""
-        return self._pretrained.unchanged(self)
+        return self._cached_names() if self._cached_names else self._pretrained.unchanged(self)
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """Nothing writes to it within the block, so its tensors' checksums are taken once at most."""
+        self._cached_names = cache(partial(self._pretrained.unchanged, self))
+        try:
+            yield
+        finally:
+            self._cached_names = None
 
     def is_unchanged(self) -> bool:
         """Whether it is as it was loaded: frozen, with no layer added, hooked or altered."""
-        own_layers = list(self.vit.modules()) == self._own_modules and all(map(_is_bare, self._own_modules))
+        own_layers = list(self.vit.modules()) == self._own_modules and all(map(is_bare, (self, *self._own_modules)))
         return own_layers and self.pretrained_names() == self.state_dict().keys()
 
     def forward(
@@ -181,7 +192,7 @@ class Backbone(nn.Module):
             if not isinstance(prompt, Prefix):
                 return self._run_joined(index, tokens, prompt)[:, : tokens.shape[1]][:, keep]
             own = self._own_layers[index][0]
-            if not (block is own and block.attn in self._own_layers[index] and all(map(_is_bare, (own, own.attn)))):
+            if not (block is own and block.attn in self._own_layers[index] and all(map(is_bare, (own, own.attn)))):
                 raise InputError(
                     f"Block {index + 1} gets a prefix, which cannot pass through a wrapper or hook on the whole block "
                     "or its attention. Adapt the layers within them, or pass `adapters`."
@@ -204,7 +215,7 @@ class Backbone(nn.Module):
     def _takes_fast_path(self, index: int, adapters: BlockAdapters | None) -> bool:
         """Only timm's own layers, with no hook, are sure to allow `_attend_to_prompt`'s short cuts."""
         layers = list(self.vit.blocks[index].modules())
-        plain = list(map(type, layers)) == self._own_types[index] and all(map(_is_bare, layers))
+        plain = list(map(type, layers)) == self._own_types[index] and all(map(is_bare, layers))
         mixes_tokens = adapters is not None and (adapters.attention or "attn" in adapters.layers)
         return self._standard_blocks and plain and not mixes_tokens
 
@@ -240,7 +251,8 @@ def pooling_of(vit: Any) -> str | None:
     return None if vit.global_pool in ("token", "") else vit.global_pool
 
 
-def _is_bare(layer: nn.Module) -> bool:
+def is_bare(layer: nn.Module) -> bool:
+    """Whether calling it runs its class's `forward` and nothing else."""
     hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
     return not hooks and "forward" not in vars(layer)
 
@@ -252,7 +264,7 @@ def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | Prefix | None
     qkv = attention.qkv
 
     def project(normed: Tensor, rows: slice) -> tuple[Tensor, ...]:
-        if type(qkv) is nn.Linear and _is_bare(qkv):
+        if type(qkv) is nn.Linear and is_bare(qkv):
             projected = F.linear(normed, qkv.weight[rows], None if qkv.bias is None else qkv.bias[rows])
         else:
             projected = qkv(normed)[..., rows]
@@ -262,7 +274,7 @@ def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | Prefix | None
         return torch.cat([own, rows.to(own.dtype).expand(len(own), -1, -1, -1)], dim=2)
 
     normed = block.norm1(tokens)
-    if keep == ALL_TOKENS or not _is_bare(qkv):  # an adapter sees each token once
+    if keep == ALL_TOKENS or not is_bare(qkv):  # an adapter sees each token once
         query, key, value = project(normed, slice(None))
         query = query[:, :, keep]
     else:

@@ -94,7 +94,10 @@ class ContinualModel:
 
     def scores(self, batch: Batch) -> Tensor:
         """Logits (n, all classes seen). No task is named."""
-        return (self.classifier or self.method).scores(self.method(batch).features)
+        return self.classify(self.method(batch).features)
+
+    def classify(self, features: Tensor) -> Tensor:
+        return (self.classifier or self.method).scores(features)
 
     def report(self) -> Report:
         with self.seeded("report", len(self._growing.tasks)):
@@ -105,9 +108,10 @@ class ContinualModel:
         """The number of values that were trainable in any task so far."""
         return sum(self._growing.ever_trainable.values())
 
-    def weights(self) -> dict[str, Tensor]:
+    def weights(self, *, compact: bool = False) -> dict[str, Tensor]:
         """What prediction needs, without the statistics that only further tasks need."""
         fitted = {name: self.classifier.state[name] for name in self.classifier.WEIGHTS} if self.classifier else {}
+        fitted = self.classifier.compacted(fitted) if self.classifier and compact else fitted
         return under("method", self.method.weights()) | under("classifier", fitted)
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -1,13 +1,12 @@
 """The one loop: for each task, begin, train each stage, consolidate, evaluate and checkpoint."""
 
 import copy
-import math
 import time
 import warnings
 from enum import Enum, auto
+from operator import attrgetter
 
 import torch
-from torch import Tensor
 
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.text import some
@@ -15,6 +14,7 @@ from cl_core.errors import Diverged
 from cl_core.training.collectives import Collectives
 from cl_core.training.evaluation import Evaluation
 from cl_core.training.experiment import Experiment
+from cl_core.training.loss_log import LossLog
 from cl_core.training.model import ContinualModel
 from cl_core.training.schedule import Schedule, Span
 from cl_core.training.sharding import ShardedImages
@@ -24,6 +24,8 @@ from cl_core.training.work import Work
 
 CPU = torch.device("cpu")
 ALONE = Collectives()
+STEPS_BETWEEN_LOGS = 10
+"""On a GPU, where reading a loss makes the host wait. A stage's first and last steps are logged too."""
 
 
 class Next(Enum):
@@ -37,7 +39,7 @@ class Listener:
     """The loop's callbacks, on the first worker only. This one stores nothing and never stops the loop."""
 
     def advanced(self, progress: Progress) -> Next:
-        """Called after every step and every task."""
+        """Called after every step and every task. On a GPU, `progress.losses` may be a few steps behind."""
         return Next.CONTINUE
 
     def checkpoint(self, snapshot: Snapshot) -> None:
@@ -72,6 +74,8 @@ class Learner:
         self._optimizer: TaskOptimizer | None = None
         self._warned: set[str] = set()
         self._clock = time.monotonic()
+        self._losses, self._verdict = LossLog(), Next.CONTINUE
+        self._steps_between_logs = 1 if device.type == "cpu" else STEPS_BETWEEN_LOGS
 
         backbone, train = self.model.backbone, experiment.train
         processes = spare_cores if train.loader_processes == "auto" else train.loader_processes
@@ -135,35 +139,44 @@ class Learner:
         model.method.current_stage, work = None, self._work(task)
         with model.between_steps("end", task.index) as method:
             method.end_task(task, work)
-        with model.between_steps("evaluation", task.index):
-            work.fit_classifier()
-            self._require_finite_weights()
-            self._evaluation.after(task, progress)
-        progress.task, progress.step, self._optimizer = task.index + 1, 0, None
-        self._checkpoint(listener)
-        if self.collectives.rank == 0:
-            listener.task_finished(progress, model)
+        with model.backbone.unchanging():
+            with model.between_steps("evaluation", task.index):
+                work.fit_classifier()
+                self._require_finite_weights()
+                self._evaluation.after(task, progress)
+            progress.task, progress.step, self._optimizer = task.index + 1, 0, None
+            self._checkpoint(listener)
+            if self.collectives.rank == 0:
+                listener.task_finished(progress, model)
         return True
 
     def _train(self, task: Task, listener: Listener) -> bool:
         settings, progress, schedule = self.experiment.train, self.progress, self.schedule(task)
         while progress.step < progress.steps[-1]:
-            span = schedule.span_at(progress.step)
+            span, tests_every = schedule.span_at(progress.step), settings.evaluate_steps
             if progress.step == span.steps.start > 0:
                 self._start_stage(span, task)
             assert self._optimizer
             self.model.method.train()
-            epoch, done = divmod(progress.step, schedule.steps_per_epoch)
-            for shard in self._images.epoch(task, self.experiment.seed, epoch, settings.batch_size, done):
-                with self.model.seeded("step", task.index, progress.step):
-                    self._record(self._step(shard, self._optimizer, schedule.learning_rate(progress.step)))
-                    if settings.evaluate_steps and (progress.step - 1) % settings.evaluate_steps == 0:
+            # A test needs the loader, so the steps are read up to the next one.
+            tested_step = -(-progress.step // tests_every) * tests_every if tests_every else span.steps.stop
+            steps = range(progress.step, min(span.steps.stop, tested_step + 1))
+            shards = self._images.steps(task, self.experiment.seed, settings.batch_size, steps)
+            for step, shard in zip(steps, shards, strict=True):
+                logs = step == steps[-1] or (step - span.steps.start) % self._steps_between_logs == 0
+                with self.model.seeded("step", task.index, step):
+                    self._losses.add(self._step(shard, self._optimizer, schedule.learning_rate(step)), progress)
+                    if logs:
+                        self._losses.read(progress)
+                    if step == tested_step:
                         self._evaluation.within(task, progress)
                 self._watch_method(span, listener)
-                verdict = self._ask(listener)
+                verdict = self._ask(listener, may_wait=logs)
                 if verdict is not Next.CONTINUE:
-                    self._require_finite_weights()
-                    self._checkpoint(listener)
+                    self._losses.read(progress)
+                    with self.model.backbone.unchanging():
+                        self._require_finite_weights()
+                        self._checkpoint(listener)
                 if verdict is Next.STOP:
                     return False
         return True
@@ -182,13 +195,6 @@ class Learner:
     def _work(self, task: Task) -> Work:
         return Work(self.model, self.scenario, task, self._images, self._evaluation_batch)
 
-    def _record(self, losses: dict[str, Tensor]) -> None:
-        """Log a step's losses. This is where it waits for the device, after all its work has been queued."""
-        values = torch.stack(list(losses.values())).tolist()
-        if not math.isfinite(sum(values)):
-            raise Diverged(f"the loss is {sum(values)}")
-        self.progress.record_step(dict(zip(losses, values, strict=True)))
-
     def _watch_method(self, span: Span, listener: Listener) -> None:
         """After a step, pass on its warnings. At a stage's end, name the parameters that it never reached."""
         progress, method, problems = self.progress, self.model.method, self._step.warnings
@@ -203,8 +209,14 @@ class Learner:
             listener.warn(problem)
         self._warned |= problems
 
-    def _ask(self, listener: Listener) -> Next:
-        return self.collectives.compute_once(lambda: listener.advanced(self.progress))
+    def _ask(self, listener: Listener, may_wait: bool = True) -> Next:
+        """The listener's verdict. Telling other workers waits for the device, so it is held until that `may_wait`."""
+        if self.collectives.rank == 0:
+            self._verdict = max(self._verdict, listener.advanced(self.progress), key=attrgetter("value"))
+        if self.collectives.size > 1 and not may_wait:
+            return Next.CONTINUE
+        verdict, self._verdict = self._verdict, Next.CONTINUE
+        return self.collectives.compute_once(lambda: verdict)
 
     def _require_finite_weights(self) -> None:
         if not all(value.isfinite().all() for value in self.model.method.weights().values()):

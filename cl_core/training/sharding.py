@@ -1,7 +1,9 @@
 """Divides a task's images into batches, and each batch among the workers."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -33,16 +35,41 @@ class ShardedImages:
 
     def epoch(self, task: Task, seed: int, epoch: int, batch_size: int, skip: int = 0) -> Iterator[Shard]:
         """The shards of one shuffled, augmented epoch of the task, after its first `skip` batches."""
+        per_epoch = math.ceil(len(task.rows["train"]) / batch_size)
+        return self.steps(task, seed, batch_size, range(epoch * per_epoch + skip, (epoch + 1) * per_epoch))
+
+    def steps(self, task: Task, seed: int, batch_size: int, steps: range) -> Iterator[Shard]:
+        """The shards of these steps of the task. They are one read, so the loader keeps ahead across epochs."""
         rows = task.rows["train"]
-        order = random_for(seed, "order", task.index, epoch).permutation(len(rows))
-        batches = [order[start : start + batch_size] for start in range(skip * batch_size, len(rows), batch_size)]
-        shares = [positions[self.collectives.share(len(positions))].tolist() for positions in batches]
-        requests = [
-            Request(tuple(rows[positions].tolist()), tuple(derive_seed(seed, task.index, epoch, p) for p in positions))
-            for positions in (share or [0] for share in shares)
-        ]
-        for batch, whole, share in zip(self.reader.read(requests), batches, shares, strict=True):
-            yield Shard(batch, len(whole), counts=bool(share))
+        per_epoch = math.ceil(len(rows) / batch_size)
+        order = lru_cache(1)(lambda epoch: random_for(seed, "order", task.index, epoch).permutation(len(rows)))
+
+        def request(step: int) -> Request:
+            epoch, number = divmod(step, per_epoch)
+            positions = self.share_of(order(epoch)[number * batch_size :][:batch_size]).tolist() or [0]
+            seeds = (derive_seed(seed, task.index, epoch, position) for position in positions)
+            return Request(tuple(rows[positions].tolist()), tuple(seeds))
+
+        for step, batch in zip(steps, self.reader.read(map(request, steps)), strict=True):
+            whole = rows[step % per_epoch * batch_size :][:batch_size]
+            yield Shard(batch, len(whole), counts=len(self.share_of(whole)) > 0)
+
+    def share_of(self, items: np.ndarray) -> np.ndarray:
+        return items[self.collectives.share(len(items))]
+
+    def in_batches(self, groups: Iterable[np.ndarray], batch_size: int, seed: int | None = None) -> Iterator[Batch]:
+        """The groups of rows in one read. No batch spans two groups. A `seed` asks for augmented views."""
+        parts = [tuple(rows[i : i + batch_size].tolist()) for rows in groups for i in range(0, len(rows), batch_size)]
+        return self.reader.read(
+            [Request(part, () if seed is None else tuple(derive_seed(seed, row) for row in part)) for part in parts]
+        )
+
+    def totals(self, own: dict[str, Tensor]) -> dict[str, Tensor]:
+        """This worker's sums added to the others', on the CPU."""
+        totals = [total.cpu() for total in self.collectives.sum(list(own.values()))]
+        if not all(total.isfinite().all() for total in totals):
+            raise Diverged("the model's outputs are not finite")
+        return dict(zip(own, totals, strict=True))
 
     @torch.no_grad()
     def sum_over(
@@ -57,15 +84,12 @@ class ShardedImages:
 
         `memories` gives each batch, by its number, its `memory`. A `seed` asks for augmented views.
         """
-        share = len(rows[self.collectives.share(len(rows))])
+        share = len(self.share_of(rows))
         sums: dict[str, Tensor] = {}
         for number, batch in enumerate(self._own_batches(rows, batch_size, seed)):
             for name, value in measure(batch if memories is None else replace(batch, memory=memories[number])).items():
                 sums[name] = sums[name].add_(to_float64(value)) if name in sums else to_float64(value).clone()
-        totals = self.collectives.sum([value if share else torch.zeros_like(value) for value in sums.values()])
-        if not all(total.isfinite().all() for total in totals):
-            raise Diverged("the model's outputs are not finite")
-        return {name: total.cpu() for name, total in zip(sums, totals, strict=True)}
+        return self.totals({name: value if share else torch.zeros_like(value) for name, value in sums.items()})
 
     @torch.no_grad()
     def collect(
@@ -84,8 +108,5 @@ class ShardedImages:
 
     def _own_batches(self, rows: np.ndarray, batch_size: int, seed: int | None = None) -> Iterator[Batch]:
         """This worker's share of the rows, or a stand-in if it has none."""
-        mine = rows[self.collectives.share(len(rows))].tolist() or rows[:1].tolist()
-        batches = (tuple(mine[start : start + batch_size]) for start in range(0, len(mine), batch_size))
-        return self.reader.read(
-            [Request(part, () if seed is None else tuple(derive_seed(seed, row) for row in part)) for part in batches]
-        )
+        mine = self.share_of(rows)
+        return self.in_batches([mine if len(mine) else rows[:1]], batch_size, seed)

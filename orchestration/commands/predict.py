@@ -2,10 +2,14 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from cl_core.data.indexing.walking import UNDECODED_IMAGES, walk
+from cl_core.data.loader import in_threads
 from cl_core.data.text import printable
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides
@@ -44,16 +48,14 @@ def predict(
         )
     predictor, rows, problems = Predictor(model, overrides), list[dict[str, Any]](), []
     with ProgressBar() as bar:
-        for start in range(0, len(paths), _BATCH):
-            pixels = {}
-            for path in paths[start : start + _BATCH]:
-                try:
-                    pixels[path] = predictor.pixels(open_image(path))
-                except InputError as error:
-                    problems.append(printable(str(error)))
+        batches = [paths[start : start + _BATCH] for start in range(0, len(paths), _BATCH)]
+        decoded = in_threads(partial(_pixels_or_problem, predictor), batches, predictor.spare_cores)
+        for number, (batch, found) in enumerate(zip(batches, decoded, strict=True)):
+            pixels = {path: each for path, each in zip(batch, found, strict=True) if not isinstance(each, str)}
+            problems += [each for each in found if isinstance(each, str)]
             for path, best in zip(pixels, predictor.top(list(pixels.values()), top_k) if pixels else (), strict=True):
                 rows += [{"path": str(path), "label": label, "probability": chance} for label, chance in best]
-            bar("Labelling", start, len(paths))
+            bar("Labelling", number * _BATCH, len(paths))
     cells = [[row["path"], row["label"], f"{row['probability']:.6f}"] for row in rows]
     with Terminal() as terminal:
         if csv:
@@ -64,6 +66,13 @@ def predict(
     if problems:
         raise InputError("\n  ".join([f"{len(problems)} of {len(paths)} images were left out:", *problems]))
     return rows
+
+
+def _pixels_or_problem(predictor: Predictor, path: Path) -> Tensor | str:
+    try:
+        return predictor.pixels(open_image(path))
+    except InputError as error:
+        return printable(str(error))
 
 
 def _is_ours(file: Path) -> bool:

@@ -19,7 +19,7 @@ def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
     progress, model = learner.progress, learner.model
     folder, report = task_folder(run, progress.task), model.report()
     tasks_left, keep = len(learner.scenario.tasks) - progress.task, config.keep_covariances
-    folder.write(TASK_WEIGHTS, _serialise(model.weights()))
+    folder.write(TASK_WEIGHTS, _serialise(model.weights(compact=True)))
     for name, tensors in report.statistics.items() if keep == "all" or tasks_left < keep else ():
         folder.write(f"{name}.safetensors", _serialise(tensors))
     for name, document in report.documents.items():

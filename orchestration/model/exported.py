@@ -20,7 +20,7 @@ from orchestration.config.precision import keep_precision, precision_change
 from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.console.terminal import Terminal
-from orchestration.devices import device_here
+from orchestration.devices import device_here, layout_here
 from orchestration.model.integrity import DESCRIPTION, STATE, read_model
 from orchestration.storage.folder import Folder
 
@@ -71,7 +71,7 @@ class Predictor:
     def __init__(self, path: str | os.PathLike[str], overrides: Overrides = ()) -> None:
         exported = ExportedModel(path)
         config, self.class_names = exported.config(overrides), exported.class_names
-        device = device_here(config.device)
+        device, self.spare_cores = device_here(config.device), layout_here(config.device).spare_cores
         config = exported.in_its_precision(config, device)
         self._model = ContinualModel(config, exported.description["planned_tasks"], device)
         self._model.restore(exported.snapshot, exported.tasks)
@@ -84,7 +84,7 @@ class Predictor:
     def top(self, pixels: Sequence[torch.Tensor], count: int = 1) -> list[list[tuple[str, float]]]:
         """For each image, its most probable classes with their probabilities."""
         model = self._model
-        images = torch.stack(list(pixels)).to(model.device, model.dtype)
+        images = torch.stack(list(pixels)).to(model.device).to(model.dtype)
         mean, std = (images.new_tensor(values).view(3, 1, 1) for values in model.mean_and_std)
         scores = model.scores(Batch((images / 255 - mean) / std, torch.zeros(len(images), dtype=torch.long)))
         ranked = scores.sort(dim=1, descending=True, stable=True).indices[:, :count]

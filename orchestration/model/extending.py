@@ -20,7 +20,7 @@ from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
-from orchestration.devices import device_here
+from orchestration.devices import device_here, layout_here
 from orchestration.errors import TrainingFailed
 from orchestration.model.exported import ExportedModel
 from orchestration.model.saving import describe_model, write_model
@@ -59,7 +59,9 @@ def learn_task(exported: ExportedModel, new: Scenario, config: Config, out: Fold
     planned = exported.description["planned_tasks"]
     device = device_here(config.device)
     config = exported.in_its_precision(config, device)
-    learner = Learner(config, scenario, device, planned_tasks=planned)
+    learner = Learner(
+        config, scenario, device, spare_cores=layout_here(config.device).spare_cores, planned_tasks=planned
+    )
     learner.restore(exported.snapshot)
 
     class ShowSteps(Listener):

@@ -95,6 +95,7 @@ def test_cpgs_pass_for_the_covariances_serves_the_classifier_and_changes_no_resu
     read, passes = BatchReader.read, []
 
     def counting(reader, requests):
+        requests = list(requests)
         if not requests[0].seeds and requests[0].rows[0] in training_rows:
             passes.append(requests)
         return read(reader, requests)
