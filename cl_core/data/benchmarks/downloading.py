@@ -1,15 +1,25 @@
 """Fetches a published file into the cache once, continuing where a connection broke, and verifies it."""
 
 import hashlib
-import time
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cl_core.data.cache import cache_folder, locked
 from cl_core.data.progress import Report
 from cl_core.errors import InputError
 
+if TYPE_CHECKING:
+    import requests
+
+OFFLINE = "PERENNIAL_OFFLINE"
+"""Set to 1 in the environment, it forbids downloading data sets."""
 _FRUITLESS_TRIES = 3
+_BUSY_RETRIES = 5
+_LONGEST_WAIT_SECONDS = 120
 _SECONDS_BETWEEN_TRIES = 1.0
 _TIMEOUT_SECONDS = (10, 60)
 _BLOCK = 1 << 16
@@ -21,6 +31,8 @@ class Published:
     checksum: str
     """`sha256:...` or `md5:...`."""
     size: int | None = None
+    mirrors: tuple[str, ...] = ()
+    """Other addresses of the same file, tried in turn. The checksum vouches for them."""
 
     @property
     def name(self) -> str:
@@ -59,52 +71,82 @@ def verified(published: Published, file: Path) -> Path:
 
 
 def _download(published: Published, file: Path, report: Report) -> None:
+    part, failures = file.with_name(f"{file.name}.part"), []
+    if os.environ.get(OFFLINE) == "1":
+        raise InputError(f"{published.url} is not cached, and {OFFLINE} is set. Fetch it, and save it as {file}.")
+    for url in (published.url, *published.mirrors):
+        if (failure := _fetch(url, published, part, report)) is None:
+            part.replace(file)
+            return
+        failures.append(f"{url} {failure}.")
+    raise InputError(
+        f"{' '.join(failures)} Run the command again to continue, or fetch it elsewhere and save it as {file}. "
+        "A copy of the data set can be named in data.source."
+    )
+
+
+def _fetch(url: str, published: Published, part: Path, report: Report) -> str | None:
+    """Complete and verify the part from one address. Returns what went wrong, if anything did."""
     import requests
 
-    part = file.with_name(f"{file.name}.part")
     part.touch()
     fruitless = furthest = 0
     while True:
         furthest = max(furthest, part.stat().st_size)
         try:
-            _continue(published, part, report)
-            break
+            with _ask(url, part.stat().st_size) as response:
+                if _append(response, published, part, report):
+                    break
         except requests.RequestException as error:
-            fruitless = 0 if part.stat().st_size > furthest else fruitless + 1
-            status = error.response.status_code if error.response is not None else None
-            if fruitless == _FRUITLESS_TRIES or status in range(400, 500):
-                cause = f"the server answered {status}" if status else "no connection, or it broke"
-                raise InputError(
-                    f"{published.url} could not be downloaded ({cause}). Run the command again to continue, or fetch "
-                    f"it elsewhere and save it as {file}. A copy of the data set can be named in data.source."
-                ) from None
-            time.sleep(_SECONDS_BETWEEN_TRIES * fruitless)
-    if not published.matches(part):
-        part.unlink()
-        raise InputError(
-            f"{published.url} arrived with the wrong checksum (expected {published.checksum}), and was discarded. "
-            f"Run the command again, or fetch it elsewhere and save it as {file}."
-        )
-    part.replace(file)
+            cause = "no connection" if error.response is None else f"the server answered {error.response.status_code}"
+            return f"could not be downloaded ({cause})"
+        fruitless = 0 if part.stat().st_size > furthest else fruitless + 1
+        if fruitless == _FRUITLESS_TRIES:
+            return "could not be downloaded (the connection kept breaking)"
+    if published.matches(part):
+        return None
+    part.unlink()
+    return f"arrived with the wrong checksum (expected {published.checksum}), and was discarded"
 
 
-def _continue(published: Published, part: Path, report: Report) -> None:
+@contextmanager
+def _ask(url: str, start: int) -> Iterator["requests.Response"]:
+    """The answer from byte `start` on. urllib3 retries up to the answer's head, but not within its body."""
+    import requests
+    from urllib3.util import Retry
+
+    retry = Retry(
+        total=_BUSY_RETRIES,
+        connect=_FRUITLESS_TRIES - 1,
+        read=_FRUITLESS_TRIES - 1,
+        status_forcelist=(429, 500, 502, 503, 504),
+        backoff_factor=_SECONDS_BETWEEN_TRIES,
+        retry_after_max=_LONGEST_WAIT_SECONDS,
+        raise_on_status=False,
+    )
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
+        with session.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
+            yield response
+
+
+def _append(response: "requests.Response", published: Published, part: Path, report: Report) -> bool:
+    """Add the answer's body to the part. Returns whether the body arrived whole."""
     import requests
 
-    done = part.stat().st_size
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
-    with requests.get(published.url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as response:
-        if response.status_code == 416:  # nothing is left to send
-            return
-        response.raise_for_status()
-        done = done if response.status_code == 206 else 0
-        length = response.headers.get("Content-Length", "")
-        total = published.size or (done + int(length) if length.isdecimal() else None)
-        with part.open("ab" if done else "wb") as stream:
-            for block in response.iter_content(_BLOCK):
-                done += stream.write(block)
-                report(f"Downloading {published.name}", done, total)
-                if published.size and done > published.size:
-                    return
-        if not length and published.size and done < published.size:
-            raise requests.ConnectionError
+    if response.status_code == 416:  # nothing is left to send
+        return True
+    response.raise_for_status()
+    done = part.stat().st_size if response.status_code == 206 else 0
+    length = response.headers.get("Content-Length", "")
+    total = published.size or (done + int(length) if length.isdecimal() else None)
+    with part.open("ab" if done else "wb") as stream, suppress(requests.RequestException):
+        for block in response.iter_content(_BLOCK):
+            done += stream.write(block)
+            report(f"Downloading {published.name}", done, total)
+            if published.size and done > published.size:
+                break
+        return bool(length) or done >= (published.size or 0)
+    return False

@@ -15,6 +15,7 @@ ARCHIVE = Published(
     "https://people.eecs.berkeley.edu/~hendrycks/imagenet-r.tar",
     "sha256:18c6bf493b39a0d975d48e587437f562caab9c52ae6327dcfa9dd8eb54aa1b52",
     2_191_079_936,
+    mirrors=("https://huggingface.co/flashingtt/imagenet-r/resolve/main/imagenet-r.tar",),
 )
 LISTS = {
     "train": cpg_list("imagenet_r_train.txt", "bd1536ce73d52328d697d983652ce02eb10c5c9fc085d4b2434c67c32b81ee2c"),

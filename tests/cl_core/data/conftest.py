@@ -16,6 +16,12 @@ class _Handler(BaseHTTPRequestHandler):
         server, name = self.server, self.path[1:]
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         server.asked.append((name, start))
+        if server.refusals:
+            status, seconds = server.refusals.pop(0)
+            self.send_response(status)
+            self.send_header("Retry-After", str(seconds))
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
         if name not in server.files:
             return self.send_error(404)
         start *= server.honours_ranges
@@ -36,6 +42,8 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"http://127.0.0.1:{self.server_port}/"
         self.files, self.asked, self.honours_ranges = {}, [], True
+        self.refusals = []
+        """For each coming request, a status to answer with, and its Retry-After."""
         self.cuts = []
         """For each coming answer, the bytes after which its connection is closed."""
 
@@ -52,13 +60,13 @@ class Server(ThreadingHTTPServer):
 
 @pytest.fixture
 def server(monkeypatch, tmp_path):
-    server, get = Server(), requests.get
+    server, send = Server(), requests.Session.send
 
-    def get_from_this_server_only(url, **options):
-        assert url.startswith(server.address)
-        return get(url, **options)
+    def send_to_this_server_only(session, request, **options):
+        assert request.url.startswith(server.address)
+        return send(session, request, **options)
 
-    monkeypatch.setattr(requests, "get", get_from_this_server_only)
+    monkeypatch.setattr(requests.Session, "send", send_to_this_server_only)
     monkeypatch.setattr(downloading, "_SECONDS_BETWEEN_TRIES", 0)
     monkeypatch.setenv("PERENNIAL_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")

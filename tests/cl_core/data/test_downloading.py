@@ -4,6 +4,7 @@ import stat
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,35 @@ def test_a_missing_file_is_asked_for_once(server):
     with pytest.raises(InputError, match="the server answered 404"):
         fetch(published)
     assert len(server.asked) == 1
+
+
+def test_a_busy_server_is_asked_again_when_it_says_but_within_two_minutes(server, monkeypatch):
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", (slept := []).append)
+    server.refusals = [(429, 7), (503, 3), (429, 86_400)]
+    assert fetch(server.publish("a.tar", CONTENT)) == CONTENT and slept == [7, 3, 120]
+
+
+def test_mirrors_are_tried_in_turn_and_continue_one_anothers_part(server):
+    mirrors = [server.publish("wrong", CONTENT[::-1]), server.publish("cut", CONTENT), server.publish("good", CONTENT)]
+    published = replace(server.publish("a.tar", CONTENT), mirrors=tuple(mirror.url for mirror in mirrors))
+    server.refusals, server.cuts = [(429, 0)] * 6, [len(CONTENT), 200_000, 0, 0, 0]
+    assert fetch(published) == CONTENT
+    assert [name for name, _ in server.asked] == ["a.tar"] * 6 + ["wrong"] + ["cut"] * 4 + ["good"]
+    assert server.asked[-1][1] > 100_000
+
+
+def test_when_all_addresses_fail_each_is_named_with_its_cause(server):
+    published = replace(server.publish("a.tar", CONTENT), mirrors=(server.address + "gone",))
+    server.refusals = [(429, 0)] * 6
+    with pytest.raises(InputError, match=r"a.tar could not .* answered 429\)\. \S+/gone could not .* answered 404"):
+        fetch(published)
+
+
+def test_nothing_is_asked_for_in_offline_mode(server, monkeypatch):
+    monkeypatch.setenv("PERENNIAL_OFFLINE", "1")
+    with pytest.raises(InputError, match="is not cached, and PERENNIAL_OFFLINE is set"):
+        fetch(server.publish("a.tar", CONTENT))
+    assert server.asked == []
 
 
 def test_offline_the_message_says_which_file_to_put_where(server):
