@@ -1,6 +1,8 @@
 """Finds this machine's devices, and divides devices among trials so that all that is started can be placed."""
 
 import math
+import re
+import warnings
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -13,7 +15,9 @@ if TYPE_CHECKING:  # Ray's helper processes read a layout, and need no PyTorch
 
 _MOST_CPU_WORKERS = 8
 """Beyond this, `auto` gives a trial's workers more threads instead."""
-_MOST_LOADERS = 8
+_MOST_LOADERS = 16
+_FEWEST_IMAGES_PER_GPU = 32
+"""With fewer, launching the kernels takes longer than running them, so `auto` uses fewer GPUs."""
 _WORKER_BYTES = 1.5 * 2**30
 """What a CPU worker takes before it sees an image."""
 
@@ -39,7 +43,8 @@ class Layout:
 
     @property
     def threads(self) -> int:
-        return max(1, int(self.cores)) if self.device == "cpu" else 1
+        """Beside a GPU they serve the solvers at a task's end, when the loaders are idle."""
+        return max(1, int(self.cores)) if self.device == "cpu" else 1 + self.spare_cores
 
     @property
     def spare_cores(self) -> int:
@@ -87,7 +92,8 @@ def plan_layout(
         cores, max(1, int(sum(n.memory for n in nodes) / _WORKER_BYTES))
     )
     if isinstance(workers, str):
-        workers = min(max(1, slots // trials), batch_size, _MOST_CPU_WORKERS if device == "cpu" else slots)
+        useful = min(batch_size, _MOST_CPU_WORKERS) if device == "cpu" else batch_size // _FEWEST_IMAGES_PER_GPU
+        workers = max(1, min(slots // trials, useful))
     if device != "cpu" and workers > slots:
         raise InputError(f"workers is {workers}, but each needs its own GPU. Use {slots} or fewer.")
     at_once = min(trials, max(1, slots // workers))
@@ -125,8 +131,32 @@ def this_machine(device: str) -> Node:
 
     if device == "mps" and not torch.backends.mps.is_available():
         raise InputError("device is mps, but PyTorch finds no Apple GPU here. Use device=cpu or device=auto.")
+    require_usable_gpus(device)
     # joblib counts the cores that this process may really use: affinity and container limits included.
     return Node(joblib.cpu_count(), torch.cuda.device_count(), psutil.virtual_memory().total)
+
+
+def require_usable_gpus(device: str) -> None:
+    """Refuse GPUs that the driver lists but this build of PyTorch cannot use, unless the run does not ask for them."""
+    import torch
+
+    if device not in ("auto", "cuda") or not torch.cuda.device_count():
+        return
+    build = f"PyTorch {torch.__version__} is built for CUDA {torch.version.cuda}"
+    with warnings.catch_warnings(record=True, action="always") as said:
+        if not torch.cuda.is_available():
+            reason = " ".join(str(warning.message).partition(" Please")[0] for warning in said)
+            problem = f"{build}, and the NVIDIA driver is too old for that, or does not work. {reason}".strip()
+        else:
+            major, minor = min(map(torch.cuda.get_device_capability, range(torch.cuda.device_count())))
+            built_for = [int(found) for found in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+            if torch.version.hip or 10 * major + minor >= min(built_for, default=0):
+                return
+            problem = f"{build}, which has dropped GPUs of compute capability {major}.{minor}."
+    raise InputError(
+        f"The GPU cannot be used. {problem} Install a build for an older CUDA from PyTorch's own index "
+        "(make run TORCH_INDEX=URL; see docs/gpu.md), or use device=cpu. `nvidia-smi` shows the driver's newest CUDA."
+    )
 
 
 def layout_here(device: str) -> Layout:

@@ -73,7 +73,7 @@ class OnRay:
     def start(self) -> None:
         if not self._started:
             self._cleanup.enter_context(output_to_log(self._log))
-            self._cleanup.enter_context(local_ray(this_machine("auto")))
+            self._cleanup.enter_context(local_ray(this_machine("cpu")))
             self._started = True
 
     def run(self, jobs: list[TrainingJob], layout: Layout) -> None:

@@ -1,10 +1,12 @@
-"""Checks, before training on several hosts, that each reaches the storage, the data and the backbone."""
+"""Checks, before training on several hosts, that each can use its GPUs, the storage, the data and the backbone."""
 
 import uuid
 from contextlib import suppress
 from typing import Any
 
 from cl_core.errors import InputError
+from orchestration.devices import require_usable_gpus
+from orchestration.launch.ray_workarounds import cuda_gpus
 from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.folder import Folder
 
@@ -22,6 +24,8 @@ def check_other_nodes(jobs: list[TrainingJob], storage: Folder) -> None:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     here = ray.get_runtime_context().get_node_id()
+    if cuda_gpus(next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)):
+        require_usable_gpus(jobs[0].config["device"])
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
     if not others:
         return
@@ -34,7 +38,11 @@ def check_other_nodes(jobs: list[TrainingJob], storage: Folder) -> None:
     probe = ray.remote(num_cpus=0, max_retries=0)(_problem_here)
     try:
         pinned = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in others]
-        answers = [probe.options(scheduling_strategy=where).remote(probes, expected) for where in pinned]
+        devices = [jobs[0].config["device"] if cuda_gpus(node["Resources"]) else "cpu" for node in others]
+        answers = [
+            probe.options(scheduling_strategy=where).remote(probes, expected, device)
+            for where, device in zip(pinned, devices, strict=True)
+        ]
         for node, answer in zip(others, answers, strict=True):
             try:
                 problem = ray.get(answer)
@@ -55,7 +63,11 @@ def fetch_inputs(config: dict[str, Any]) -> None:
             _fingerprint(what, config)
 
 
-def _problem_here(probes: Folder, expected: list[tuple[dict[str, Any], dict[str, str]]]) -> str | None:
+def _problem_here(probes: Folder, expected: list[tuple[dict[str, Any], dict[str, str]]], device: str) -> str | None:
+    try:
+        require_usable_gpus(device)
+    except InputError as error:
+        return f"cannot train: {error}"
     storage = Folder(probes.location)
     try:
         if not probes.has("driver"):

@@ -1,9 +1,11 @@
 import random
+import warnings
 
 import pytest
+import torch
 
 from cl_core.errors import InputError
-from orchestration.devices import Layout, Node, plan_layout
+from orchestration.devices import Layout, Node, plan_layout, this_machine
 
 PLENTY = 2**40
 
@@ -23,7 +25,7 @@ PLENTY = 2**40
     ],
 )
 def test_devices_are_divided_among_the_trials(node, workers, trials, expected):
-    assert plan_layout([node], "auto", workers, trials, batch_size=32) == expected
+    assert plan_layout([node], "auto", workers, trials, batch_size=360) == expected
 
 
 def test_whatever_starts_at_once_can_be_placed_on_the_nodes():
@@ -58,3 +60,33 @@ def test_the_last_trials_of_a_sweep_get_a_gpu_each():
     assert plan_layout([Node(32, 4, PLENTY)], "auto", "auto", 16, 32, trials_per_gpu=4, due=4) == Layout(
         "cuda", 1, 4, 8
     )
+
+
+@pytest.mark.parametrize(("batch_size", "workers"), [(24, 1), (64, 2), (128, 4), (360, 8)])
+def test_auto_leaves_each_gpu_at_least_32_images(batch_size, workers):
+    assert plan_layout([Node(64, 8, PLENTY)], "auto", "auto", 1, batch_size).workers == workers
+
+
+def test_a_driver_that_is_too_old_is_named_unless_the_run_is_on_the_cpu(monkeypatch):
+    def is_available():
+        said = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12020). Please update"
+        warnings.warn(said, stacklevel=1)
+        return False
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", is_available)
+    for device in ("auto", "cuda"):
+        with pytest.raises(InputError, match=r"driver is too old.*found version 12020\)\. Install .*TORCH_INDEX"):
+            this_machine(device)
+    assert this_machine("cpu").gpus == 1
+
+
+def test_a_gpu_that_the_build_has_dropped_is_named(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120", "compute_120"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    assert this_machine("auto").gpus == 1
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 0))
+    with pytest.raises(InputError, match=r"has dropped GPUs of compute capability 7\.0"):
+        this_machine("auto")

@@ -31,6 +31,7 @@ from tests.commands import finish, start, tiny_words, wait_until
 from tests.shared_data import ROOT
 
 HEAD = {"CPU": 4, "memory": 2**34}
+LARGE_BATCH = Config(train={"batch_size": 360})
 
 
 @pytest.fixture
@@ -88,11 +89,11 @@ def test_auto_asks_a_cloud_for_one_node_a_run_unless_more_are_up(join, tmp_path,
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PERENNIAL_NODE", "1")
     launcher, _ = join(HEAD)
-    assert launcher.layout(Config(), 1, 1) == Layout("cuda", 4, 1, 12)
-    assert launcher.layout(Config(), 8, 8) == Layout("cuda", 2, 8, 12)
+    assert launcher.layout(LARGE_BATCH, 1, 1) == Layout("cuda", 4, 1, 12)
+    assert launcher.layout(LARGE_BATCH, 8, 8) == Layout("cuda", 2, 8, 12)
     assert launcher.layout(Config(workers=16), 1, 1).workers == 16
     launcher, _ = join(HEAD, *[{"CPU": 48, "GPU": 4}] * 2)
-    assert launcher.layout(Config(), 1, 1).workers == 8
+    assert launcher.layout(LARGE_BATCH, 1, 1).workers == 8
 
 
 @pytest.mark.parametrize("autoscales", [True, False])
@@ -109,7 +110,7 @@ def test_kuberay_waits_for_the_gpus_that_it_can_start_or_warns(autoscales, join,
     for name, value in pod.items():
         monkeypatch.setenv(name, value)
     launcher, said = join(HEAD)
-    assert launcher.layout(Config(), 1, 1) == (Layout("cuda", 2, 1, 8) if autoscales else Layout("cpu", 4, 1, 1))
+    assert launcher.layout(LARGE_BATCH, 1, 1) == (Layout("cuda", 2, 1, 8) if autoscales else Layout("cpu", 4, 1, 1))
     assert any("warning: training on CPUs" in line for line in said) != autoscales
 
 

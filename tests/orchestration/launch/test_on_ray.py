@@ -89,7 +89,8 @@ def test_auto_divides_the_devices_among_the_trials_and_each_matches_one_process(
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_gpus_match_the_cpu_in_float64_and_train_in_bf16(runs):
-    finish(start("run", "cpg/digits", *tiny_words(FLOAT64), "device=cuda", "--name", "a"))
-    assert_same_as_one_process(runs / "a", FLOAT64, workers=min(13, torch.cuda.device_count()))
+    workers = torch.cuda.device_count()
+    finish(start("run", "cpg/digits", *tiny_words(FLOAT64), "device=cuda", f"workers={workers}", "--name", "a"))
+    assert_same_as_one_process(runs / "a", FLOAT64, workers)
     finish(start("run", "cpg/digits", *tiny_words({"train.precision": "bf16"}), "device=cuda", "--name", "b"))
     assert json.loads((runs / "b/results.json").read_text())["device"] == "cuda"
