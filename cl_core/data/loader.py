@@ -22,6 +22,8 @@ from cl_core.errors import InputError
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
+_START_METHOD = "spawn"
+"""Forking a process that runs Ray's or CUDA's threads is unsafe."""
 _SHARED_MEMORY = Path("/dev/shm")
 _IMAGES_PER_PIECE = 32
 _PIECES_AHEAD = 4
@@ -67,7 +69,7 @@ class Loader:
             sampler=self._pieces,
             num_workers=self._processes,
             prefetch_factor=_PIECES_AHEAD,
-            multiprocessing_context="spawn",  # forking a process that runs Ray's or CUDA's threads is unsafe
+            multiprocessing_context=_START_METHOD,
             persistent_workers=True,
             worker_init_fn=_start_loader_process,
             pin_memory=pin_memory,

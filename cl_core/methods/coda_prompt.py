@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods.contract import Method, MethodSettings, Output, TaskWork
+from cl_core.methods.contract import Method, MethodSettings, Output, TaskWork, linear_in_totals
 from cl_core.models.backbone import Backbone, Prefix
 from cl_core.settings import Blocks, Tokens, Units, Weight
 
@@ -77,11 +77,12 @@ class CodaPrompt(Method):
         prefixes = {block: Prefix(*rows.unbind(1)) for block, rows in enumerate(prompts)}
         return Output(backbone.features(tokens, lambda block, _: prefixes.get(block)))
 
+    @linear_in_totals
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         parts = super().loss(totals, count)
         if self.settings.orthogonality:
             products = torch.cat([rows @ rows.mT for rows in map(self._all, PARTS)])
-            excess = products - torch.eye(products.shape[-1]).to(products)
+            excess = products - torch.eye(products.shape[-1], dtype=products.dtype, device=products.device)
             parts["orthogonality"] = self.settings.orthogonality * excess.square().mean((1, 2)).sum()
         return parts
 

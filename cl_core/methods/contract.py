@@ -15,6 +15,7 @@ from cl_core.models.heads import TaskHeads
 from cl_core.settings import Settings, Temperature
 
 Result = TypeVar("Result")
+Loss = TypeVar("Loss", bound=Callable[..., dict[str, Tensor]])
 Measure = Callable[[Batch], dict[str, Tensor]]
 _KEPT = "kept."
 
@@ -83,6 +84,12 @@ class TaskWork(Protocol):
         """Run `compute` on one worker and give its result to all, so that their rounding cannot differ."""
 
 
+def linear_in_totals(loss: Loss) -> Loss:
+    """Marks a `loss` that is linear in `totals` and changes nothing. Its micro-batches are then not run twice."""
+    vars(loss)["is_linear"] = True
+    return loss
+
+
 class Method(nn.Module):
     """For each task the loop calls `add_task` and `begin_task`, trains each of its `stages`, and calls `end_task`.
 
@@ -149,6 +156,7 @@ class Method(nn.Module):
         logits = self.heads.newest(features) / self.settings.temperature
         return F.cross_entropy(logits, labels - self.heads.classes[-1].start, reduction="none")
 
+    @linear_in_totals
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         """The parts of the loss, from the sums of `cross_entropy` and the terms over the batch's `count` images."""
         return {"cross_entropy": totals["cross_entropy"] / count}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.contract import Method, MethodSettings
+from cl_core.methods.contract import Method, MethodSettings, linear_in_totals
 from cl_core.settings import Weight
 
 
@@ -41,5 +41,6 @@ class KeyMatching(Method):
         query = self.query_features(batch, tokens)
         return F.normalize(query, dim=-1) @ F.normalize(keys, dim=-1).T
 
+    @linear_in_totals
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         return super().loss(totals, count) | {"pull": -self.settings.pull * totals["match"] / count}

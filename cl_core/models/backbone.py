@@ -1,7 +1,7 @@
 """A pretrained timm vision transformer that takes prompts and adapters."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple, Self
 
@@ -13,8 +13,11 @@ from cl_core.data.transforms import Channels
 from cl_core.errors import InputError
 from cl_core.models.adapters import BlockAdapters, attached
 from cl_core.models.pretrained import Pretrained
+from cl_core.precision import allowing_tf32
 
 ALL_TOKENS, CLASS_TOKEN = slice(None), slice(1)
+_MOST_GRAPHS = 256
+"""EvoPrompt's sequence grows in each block, so it needs a graph for each block, batch size and mode."""
 
 
 class Prefix(NamedTuple):
@@ -50,7 +53,7 @@ class Backbone(nn.Module):
         self.depth = len(vit.blocks)
         self.patches: int = vit.patch_embed.num_patches
         self.pooling = pooling_of(vit)
-        self.bf16 = False
+        self.bf16 = self.tf32 = False
         self._kept_patches: Tensor | None = None
         self._attend: Callable[..., Tensor] = _attend_to_prompt
         self._padding = vit.patch_embed.img_size[0] - image_size
@@ -103,7 +106,7 @@ class Backbone(nn.Module):
 
     def embed(self, images: Tensor) -> Tensor:
         """The tokens (n, count, width) that enter the first block, class token first."""
-        with self._autocast(images):
+        with self._mixed_precision(images):
             tokens = self._embed(images)[0].to(images.dtype)
         if self._kept_patches is None:
             return tokens
@@ -119,15 +122,26 @@ class Backbone(nn.Module):
         finally:
             self._kept_patches = None
 
+    @contextmanager
+    def full_precision(self, like: Tensor) -> Iterator[None]:
+        """Neither bf16 nor TF32, for an adapter or hook that gathers statistics within a block."""
+        with torch.autocast(like.device.type, enabled=False), self.using_tf32(False):
+            yield
+
+    def using_tf32(self, on: bool) -> AbstractContextManager[None]:
+        """Switches TF32 within the block, if this backbone uses it at all."""
+        return allowing_tf32(on) if self.tf32 else nullcontext()
+
     def compile_blocks(self) -> None:
         """All standard blocks share one compiled function, so compiling costs the same at any depth."""
         if not self._standard_blocks:
             raise InputError("train.compile needs timm's standard ViT block, which this backbone lacks. Remove it.")
         # Graphs for dynamic shapes overlap, so a micro-batch could be recomputed by another one than its first.
-        compiled = torch.compile(_attend_to_prompt, dynamic=False, recompile_limit=64)  # type: ignore[call-overload]
+        compiled = torch.compile(_attend_to_prompt, dynamic=False)
 
         def attend(*arguments: Any) -> Tensor:
-            with torch._C.DisableTorchFunction():  # the loop's interception of dropout would break the graph
+            # The loop's interception of dropout would break the graph.
+            with torch._C.DisableTorchFunction(), torch._dynamo.config.patch(cache_size_limit=_MOST_GRAPHS):
                 return compiled(*arguments)
 
         self._attend = attend
@@ -186,7 +200,7 @@ class Backbone(nn.Module):
         as it would in front.
         """
         block, fast = self.vit.blocks[index], self._takes_fast_path(index, adapters)
-        with self._autocast(tokens), attached(block, adapters) if adapters else nullcontext():
+        with self._mixed_precision(tokens), attached(block, adapters) if adapters else nullcontext():
             if fast:
                 return (_attend_to_prompt if adapters else self._attend)(block, tokens, prompt, keep)
             if not isinstance(prompt, Prefix):
@@ -219,8 +233,10 @@ class Backbone(nn.Module):
         mixes_tokens = adapters is not None and (adapters.attention or "attn" in adapters.layers)
         return self._standard_blocks and plain and not mixes_tokens
 
-    def _autocast(self, like: Tensor) -> torch.autocast:
-        return torch.autocast(like.device.type, torch.bfloat16, enabled=self.bf16)
+    @contextmanager
+    def _mixed_precision(self, like: Tensor) -> Iterator[None]:
+        with torch.autocast(like.device.type, torch.bfloat16, enabled=self.bf16), self.using_tf32(True):
+            yield
 
     def _embed(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if self._padding:

@@ -23,6 +23,7 @@ class GrowingMethod:
         self.dtype = torch.float64 if experiment.train.precision == "float64" else torch.float32
         backbone = load_backbone(experiment.backbone)
         backbone.bf16 = uses_bf16(experiment.train.precision, device)
+        backbone.tf32 = experiment.train.tf32 and device.type == "cuda" and not backbone.bf16
         if experiment.train.compile:
             backbone.compile_blocks()
         if experiment.train.drop_patches and backbone.rope is not None:

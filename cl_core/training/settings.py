@@ -37,6 +37,9 @@ class TrainSettings(Settings):
     """In training, each image loses this share of its patch tokens, at random. A step gets cheaper by about as much."""
     precision: Literal["auto", "bf16", "float32", "float64"] = "auto"
     """`auto` is bf16 on GPUs that have it, and float32 elsewhere. bf16 applies within the backbone only."""
+    tf32: Annotated[bool, NEVER] = False
+    """On CUDA, a float32 backbone uses TF32 matrix products. Projections and statistics never do. It changes the
+    rounding."""
     compile: Annotated[bool, NEVER] = False
     """Run the backbone's blocks through `torch.compile`. It takes minutes to start, and changes the rounding."""
     micro_batch_size: Annotated[Count | Literal["auto"], NEVER] = "auto"

@@ -20,6 +20,7 @@ from cl_core.training.collectives import Collectives
 from cl_core.training.draws import draws_for, next_seed
 from cl_core.training.settings import TrainSettings
 from cl_core.training.sharding import Shard
+from cl_core.transfers import upload
 
 
 class TrainingStep:
@@ -46,16 +47,14 @@ class TrainingStep:
         while True:
             try:
                 self.method.zero_grad()
-                own = self._forward(shard, seed)
+                own = self._forward(shard, seed, parameters)
                 if not totals:  # they outlive a retry, so that each worker all-reduces exactly once
                     totals = dict(zip(own, self.collectives.sum([term.detach() for term in own.values()]), strict=True))
                 # The value is the whole batch's sum and the gradient is this worker's part of it. That part is scaled
                 # by the worker count because gradients are then averaged, which counts a term of the weights once.
                 terms = {name: totals[name] + workers * (term - term.detach()) for name, term in own.items()}
                 losses = self.method.loss(terms, shard.total)
-                loss = torch.stack(list(losses.values())).sum()
-                if loss.requires_grad and parameters:
-                    loss.backward(inputs=parameters)
+                self._backward([torch.stack(list(losses.values())).sum()], None, parameters)
                 break
             except torch.OutOfMemoryError:
                 if min(self.micro_batch_size, len(shard.batch)) == 1:
@@ -65,16 +64,20 @@ class TrainingStep:
             self._average_gradients(parameters, shard.counts)
         return {name: part.detach() for name, part in losses.items()}
 
-    def _forward(self, shard: Shard, seed: int) -> dict[str, Tensor]:
+    def _forward(self, shard: Shard, seed: int, parameters: list[nn.Parameter]) -> dict[str, Tensor]:
         """The per-image terms, summed over this worker's images."""
         chunks = shard.batch.split(self.micro_batch_size)
         is_divided = len(chunks) > 1 or self.collectives.size > 1
         buffers = self._buffer_versions() if is_divided else {}
         if len(chunks) == 1:
             sums = [self._forward_chunk(shard.batch, seed)]
+        elif getattr(self.method.loss, "is_linear", False):
+            sums = [self._accumulate(self._forward_chunk(chunk, seed), shard, parameters) for chunk in chunks]
         else:
-            # One graph, so that a loss that is not linear in the batch sees all of it.
-            sums = [checkpoint(self._forward_chunk, chunk, seed, use_reentrant=False) for chunk in chunks]
+            # One graph, so that a loss that is not linear in the batch sees all of it. The backward pass starts with
+            # the chunk that ran last, so that one can hold its activations.
+            later = [checkpoint(self._forward_chunk, chunk, seed, use_reentrant=False) for chunk in chunks[1:]]
+            sums = [self._forward_chunk(chunks[0], seed), *later]
         if buffers and (changed := [name for name, now in self._buffer_versions().items() if now != buffers.get(name)]):
             self.warnings.add(
                 f"`forward` changes the buffer {changed[0]}, and sees only a part of each batch, so the result depends "
@@ -83,13 +86,29 @@ class TrainingStep:
         names = dict.fromkeys(name for chunk in sums for name in chunk)
         return {name: torch.stack([s[name] for s in sums if name in s]).sum(0) * shard.counts for name in names}
 
+    def _accumulate(self, sums: dict[str, Tensor], shard: Shard, parameters: list[nn.Parameter]) -> dict[str, Tensor]:
+        """Add a chunk's gradient at once, which a linear loss allows. Returns its sums, without their graph."""
+        leaves = {name: term.detach().requires_grad_(term.requires_grad) for name, term in sums.items()}
+        loss = torch.stack(list(self.method.loss(leaves, shard.total).values())).sum()
+        if varying := [leaf for leaf in leaves.values() if leaf.requires_grad and loss.requires_grad]:
+            (loss * (self.collectives.size * shard.counts)).backward(inputs=varying)
+        weights = {name: leaf.grad for name, leaf in leaves.items() if leaf.grad is not None}
+        self._backward([sums[name] for name in weights], list(weights.values()), parameters)
+        return {name: term.detach() for name, term in sums.items()}
+
+    def _backward(self, outputs: list[Tensor], weights: list[Tensor] | None, parameters: list[nn.Parameter]) -> None:
+        if parameters and any(output.requires_grad for output in outputs):
+            with self.method.backbone.using_tf32(True):
+                torch.autograd.backward(outputs, weights, inputs=parameters)
+
     def _buffer_versions(self) -> dict[str, tuple[int, int]]:
         return {name: (id(buffer), buffer._version) for name, buffer in self.method.named_buffers()}
 
     def _forward_chunk(self, batch: Batch, seed: int) -> dict[str, Tensor]:
         method, patches = self.method, self.method.backbone.patches
         kept = batch.choose(math.ceil((1 - self.drop_patches) * patches), patches) if self.drop_patches else None
-        with draws_for(batch, seed), ExitStack() as dropping:
+        # The backward pass may run this again, and routing must round then as it did at first.
+        with draws_for(batch, seed), method.backbone.using_tf32(False), ExitStack() as dropping:
             for model in (method, method.previous) if method.keeps_previous and method.previous else (method,):
                 dropping.enter_context(model.backbone.keeping(kept))
             output = method(batch)
@@ -104,7 +123,8 @@ class TrainingStep:
     def _average_gradients(self, parameters: list[nn.Parameter], has_images: bool) -> None:
         reached = [has_images and parameter.grad is not None for parameter in parameters]
         own = [torch.zeros_like(parameter) if parameter.grad is None else parameter.grad for parameter in parameters]
-        *gradients, counts = self.collectives.sum([*own, torch.tensor(reached).to(own[0], non_blocking=True)])
+        flags = upload(torch.tensor(reached, dtype=own[0].dtype), own[0].device)
+        *gradients, counts = self.collectives.sum([*own, flags])
         anywhere = reached if all(reached) else counts.tolist()  # reading the counts waits for the device
         for parameter, gradient, used in zip(parameters, gradients, anywhere, strict=True):
             parameter.grad = gradient.div_(self.collectives.size) if used else None

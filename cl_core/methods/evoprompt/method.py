@@ -1,6 +1,6 @@
 """A small feed-forward memory in each block makes the prompt, and is fused with its earlier self after each task."""
 
-from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +18,8 @@ from cl_core.models.backbone import Backbone
 from cl_core.precision import to_float64
 
 LAYERS = Memory._fields
+_MOST_BLOCKS_AT_ONCE = 6
+"""The transport solver has one thread, so blocks are aligned side by side. Each holds a plan over all its units."""
 
 
 class EvoPrompt(Method):
@@ -115,18 +117,21 @@ class EvoPrompt(Method):
         references = _by_block(
             {name: (self.kept[f"reference.{name}"], self.kept[f"attribution.{name}"]) for name in LAYERS}
         )
-        results = defaultdict(list)
-        for working, reference in zip(workings, references, strict=True):
-            if self.settings.alignment:
-                working, plans = align(working, reference, outputs=self.settings.align_outputs)
-                for name, plan in plans.items():
-                    results[f"summary.unmoved.{name}"].append(plan.diagonal().mean())
-            for name, new, old in zip(LAYERS, working, reference, strict=True):
-                fused, share = fuse(new, old, self.settings)
-                results[name].append(fused.weight)
-                results[f"attribution.{name}"].append(fused.attribution)
-                results[f"summary.lambda.{name}"].append(share.mean())
-        return {name: torch.stack(blocks) for name, blocks in results.items()}
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_BLOCKS_AT_ONCE)) as pool:
+            blocks = list(pool.map(self._fused_block, workings, references))
+        return {name: torch.stack([block[name] for block in blocks]) for name in blocks[0]}
+
+    def _fused_block(self, working: Memory, reference: Memory) -> dict[str, Tensor]:
+        results = {}
+        if self.settings.alignment:
+            working, plans = align(working, reference, outputs=self.settings.align_outputs)
+            results = {f"summary.unmoved.{name}": plan.diagonal().mean() for name, plan in plans.items()}
+        for name, new, old in zip(LAYERS, working, reference, strict=True):
+            fused, share = fuse(new, old, self.settings)
+            results[name] = fused.weight
+            results[f"attribution.{name}"] = fused.attribution
+            results[f"summary.lambda.{name}"] = share.mean()
+        return results
 
 
 class EvoPromptS(EvoPrompt):
@@ -141,5 +146,5 @@ def _linear_weights(blocks: int, units: int, inputs: int) -> nn.Parameter:
 
 def _by_block(layers: dict[str, tuple[Tensor, Tensor]]) -> list[Memory]:
     """From each layer's (weights, attributions) for all blocks."""
-    keys, values = (map(Layer, layers[name][0].cpu().double(), layers[name][1]) for name in LAYERS)
+    keys, values = (map(Layer, layers[name][0].detach().cpu().double(), layers[name][1]) for name in LAYERS)
     return list(map(Memory, keys, values))

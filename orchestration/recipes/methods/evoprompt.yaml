@@ -8,7 +8,7 @@ paper:
   data: {class_order: sorted}
   images: {augment: [crop, flip, jitter, greyscale], normalize: none}
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
-  train: {batch_size: 64, precision: float32}
+  train: {batch_size: 64, precision: float32, tf32: true}
 benchmarks:
   # These two use the Gaussian classifier, and every fusion moves the features that its old sums came from.
   digits: {gaussian: {follow_drift: true}}

@@ -9,7 +9,7 @@ paper:  # EvoPrompt's LP-seq, whose released program also trains the final Layer
   images: {augment: [crop, flip, jitter, greyscale], normalize: none}
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
   method: {temperature: 1}
-  train: {lr: 0.005, weight_decay: 0, clip_norm: 1, batch_size: 64, precision: float32}
+  train: {lr: 0.005, weight_decay: 0, clip_norm: 1, batch_size: 64, precision: float32, tf32: true}
 benchmarks:
   cifar100:
     train: {epochs: 20}
