@@ -9,6 +9,8 @@ from orchestration.errors import Interrupted, TrainingFailed
 if TYPE_CHECKING:
     from orchestration.commands.browse import export, recipes, report, status
     from orchestration.commands.check import check
+    from orchestration.commands.compare import compare
+    from orchestration.commands.delete import delete
     from orchestration.commands.learn import learn
     from orchestration.commands.predict import predict
     from orchestration.commands.reproduce import reproduce
@@ -21,6 +23,8 @@ __all__ = [
     "Interrupted",
     "TrainingFailed",
     "check",
+    "compare",
+    "delete",
     "export",
     "learn",
     "predict",

@@ -1,6 +1,7 @@
 """The `perennial` command, and the same arguments for the scripts in `experiments/`."""
 
 import argparse
+import os
 import re
 import signal
 import sys
@@ -25,6 +26,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     run = command("run", "Train on a sequence of tasks, or continue that run.")
     run.add_argument("recipe", metavar="RECIPE", help=_RECIPE)
     _add_training_arguments(run)
+    _add_overwrite(run)
 
     sweep = command("sweep", "Train at several values and seeds, and choose on validation data.")
     sweep.add_argument("recipe", metavar="RECIPE", help=_RECIPE)
@@ -32,7 +34,16 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     sweep.add_argument("--search", metavar="FILE.yaml", help="a space for Optuna to search, instead of a grid")
     _add_sweep_arguments(sweep)
 
-    resume = command("resume", "Continue a run or a sweep.")
+    compare = command("compare", "Train several recipes on the same data, backbone and seeds, and tabulate them.")
+    compare.add_argument("recipes", metavar="RECIPE", nargs="+", help=f"{_RECIPE}; after the first, a method will do")
+    compare.add_argument("--seeds", type=_values, metavar="A,B", help="default: those so far, or the first recipe's")
+    compare.add_argument("--baseline", metavar="RECIPE", help="take differences from this one (default: the first)")
+    compare.add_argument("--budget", type=int, metavar="N", help="first try N learning rates each, on validation data")
+    compare.add_argument("--search", metavar="FILE.yaml", help="instead, a space for Optuna to search for each recipe")
+    _add_training_arguments(compare)
+    _add_overwrite(compare, "delete these recipes' earlier runs in this comparison, and train them anew")
+
+    resume = command("resume", "Continue a run, a sweep or a comparison.")
     resume.add_argument("name", metavar="NAME")
     _add_overrides(resume, "settings that cannot change results, such as workers=2")
     _add_storage(resume)
@@ -41,6 +52,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     status = command("status", "Show the state of runs and sweeps.")
     status.add_argument("name", metavar="NAME", nargs="?")
     _add_storage(status)
+
+    delete = command("delete", "Delete runs, in the storage and in MLflow.")
+    delete.add_argument("names", metavar="NAME", nargs="+", help="a run, a sweep, a comparison, or COMPARISON/RECIPE")
+    _add_storage(delete)
 
     ui = command("ui", "Open MLflow on this machine.")
     ui.add_argument("--port", type=int, help="default: the first free one from 5000")
@@ -87,6 +102,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         name = arguments.pop("command")
         if name == "sweep":
             arguments["grid"] = _grid(arguments["grid"])
+        if name == "compare":  # argparse cannot tell where the recipes end
+            words = [*arguments["recipes"], *arguments["overrides"]]
+            arguments["overrides"] = [word for word in words if "=" in word and not os.access(word, os.F_OK)]
+            arguments["recipes"] = [word for word in words if word not in arguments["overrides"]]
         getattr(orchestration, name)(**arguments)
 
     exit_after(act)
@@ -198,6 +217,11 @@ def _add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--seeds", type=_values, metavar="A,B", help="a trial for each (default: the recipe's seed)")
     _add_training_arguments(parser)
+    _add_overwrite(parser)
+
+
+def _add_overwrite(parser: argparse.ArgumentParser, summary: str = "delete what has this name, and train anew") -> None:
+    parser.add_argument("--overwrite", action="store_true", help=summary)
 
 
 def _values(text: str) -> list[str]:

@@ -3,21 +3,44 @@
 PyTorch and matplotlib are imported only by what needs them, so that `status` and `export` answer at once.
 """
 
+from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, assert_never
 
 from cl_core.errors import InputError
 from orchestration.console.terminal import Terminal
 from orchestration.model.integrity import DESCRIPTION, read_model
-from orchestration.runs.plans import Plan, ReproducePlan, Result, ResumePlan, RunPlan, SweepPlan, Values
-from orchestration.runs.records import ReproductionRecord, RunRecord, SweepRecord, named_record
+from orchestration.runs.deletion import delete_recipes, delete_run, require_deletable
+from orchestration.runs.plans import (
+    ComparePlan,
+    Plan,
+    ReproducePlan,
+    Result,
+    ResumePlan,
+    RunPlan,
+    SweepPlan,
+    TrainingPlan,
+    Values,
+)
+from orchestration.runs.records import (
+    ComparisonRecord,
+    ReproductionRecord,
+    RunRecord,
+    SweepRecord,
+    load_record,
+    named_record,
+)
 from orchestration.runs.status import status_rows
+from orchestration.storage.documents import damage_in
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import EXPORTED_MODEL, RESULTS, trial_folder
+from orchestration.storage.record import EXPORTED_MODEL, RESULTS, holds_a_run, trial_folder
 from orchestration.storage.store import Store
 from orchestration.tracking.tracker import Tracker
 
 if TYPE_CHECKING:
     from orchestration.runs.session import Session
+
+_KIND_OF_COMMAND = {"run": "run", "sweep": "sweep", "compare": "comparison", "reproduce": "reproduction"}
 
 
 class Executor:
@@ -40,7 +63,32 @@ class Executor:
             elif no_ray:
                 plan = ResumePlan(overrides={"workers": "auto"} | plan.overrides)
         with open_session(self.store, name, bool(no_ray)) as session:
-            return _finish(session, _stored_plan(session, plan.overrides) if isinstance(plan, ResumePlan) else plan)
+            if isinstance(plan, ResumePlan):
+                return _finish(session, _stored_plan(session, plan.overrides))
+            if plan.overwrite and holds_a_run(session.root):
+                _make_room(session, plan)
+            return _finish(session, plan)
+
+    def delete(self, names: list[str]) -> list[str]:
+        """Delete all of these runs and `COMPARISON/RECIPE`s, or none. Returns warnings."""
+        parts: dict[str, set[str | None]] = {}
+        for name, _, recipe in (text.partition("/") for text in names):
+            require_deletable(self.store, name, recipe or None)
+            parts.setdefault(name, set()).add(recipe or None)
+        warnings: list[str] = []
+        with ExitStack() as locks:
+            for name in parts:
+                locks.enter_context(self.store.lock(name, remedy="Stop it first."))
+            try:
+                for name, recipes in parts.items():
+                    if None in recipes:
+                        delete_run(self.store, name, warnings.append)
+                        self.store.log(name).unlink(missing_ok=True)
+                    else:
+                        delete_recipes(self.store, name, set(filter(None, recipes)), warnings.append)
+            except OSError as error:
+                raise InputError(f"{name} could not be deleted whole: {error}. Mend that, and repeat.") from None
+        return warnings
 
     def status(self, name: str | None) -> list[dict[str, Any]]:
         return status_rows(self.store, name)
@@ -72,8 +120,14 @@ class Executor:
         """Write a report on these runs and sweeps into `out`, and send it to MLflow."""
         from orchestration.reporting.groups import run_folders
         from orchestration.reporting.page import report_files, write_report
+        from orchestration.reporting.ranking import Ranking
 
-        tables, notes = write_report(", ".join(names), run_folders(self.store, names), out)
+        folders, leading = run_folders(self.store, names), []
+        root = self.store.folder(names[0])
+        if len(names) == 1 and folders != [root] and isinstance(record := load_record(root), ComparisonRecord):
+            ranking = Ranking(record, root)
+            folders, leading = ranking.folders(), ranking.tables()
+        tables, notes = write_report(", ".join(names), folders, out, leading)
         terminal.table(tables[0].headings, tables[0].rows)
         for note in notes:
             terminal.warn(note)
@@ -85,7 +139,28 @@ class Executor:
             tracker.attach(out, report_files(out), under)
 
 
-def _finish(session: "Session", plan: RunPlan | SweepPlan | ReproducePlan) -> Result:
+def _make_room(session: "Session", plan: TrainingPlan) -> None:
+    """Delete what is stored under the plan's name, once the plan is known to be able to train."""
+    root = session.root
+    require_deletable(session.store, session.name)
+    for key, value in (item for settings in plan.recipes() for item in settings.items()):
+        if root.local and isinstance(value, str) and Path(value).is_relative_to(root.local):
+            raise InputError(f"{key} lies in {root}, which --overwrite would delete. Move it, or use another --name.")
+    stored = None if damage_in(load_record, root) else load_record(root)
+    if stored and stored.kind != _KIND_OF_COMMAND[plan.command]:
+        raise InputError(
+            f"{root} holds a {stored.kind}, which `perennial {plan.command}` does not overwrite. "
+            f"Use another --name, or first: {session.store.command('delete', session.name)}"
+        )
+    if isinstance(stored, ComparisonRecord):
+        return  # only the plan's recipes are replaced, and the comparison sees to that
+    session.rehearse(lambda: _finish(session, plan))
+    delete_run(session.store, session.name, session.terminal.warn)
+    session.terminal.say(f"Deleted the earlier {session.name}.")
+
+
+def _finish(session: "Session", plan: TrainingPlan) -> Result:
+    from orchestration.comparison.running import finish_comparison
     from orchestration.reproduction.running import finish_reproduction
     from orchestration.runs.single import finish_run
     from orchestration.search.sweep import Sweep, planned_record
@@ -97,10 +172,12 @@ def _finish(session: "Session", plan: RunPlan | SweepPlan | ReproducePlan) -> Re
             return Sweep(session, planned_record(session.root, plan)).finish()
         case ReproducePlan():
             return finish_reproduction(session, plan.table)
+        case ComparePlan():
+            return finish_comparison(session, plan)
     assert_never(plan)
 
 
-def _stored_plan(session: "Session", overrides: Values) -> RunPlan | SweepPlan | ReproducePlan:
+def _stored_plan(session: "Session", overrides: Values) -> TrainingPlan:
     """Rebuild the plan of the session's record, with overrides. The session's lock keeps the record from changing."""
     from orchestration.config.layers import Layer, flatten, override_layer
     from orchestration.config.resolve import explicit_values, overridden
@@ -114,6 +191,10 @@ def _stored_plan(session: "Session", overrides: Values) -> RunPlan | SweepPlan |
             return RunPlan(settings=changed(flatten(record.config)))
         case ReproductionRecord():
             return ReproducePlan(table=record.plan.with_settings(changed))
+        case ComparisonRecord():
+            if "seed" in overrides:
+                raise InputError(f"To add seeds to {session.name}, repeat its first command with --seeds.")
+            return ComparePlan(entries=record.entries, seeds=[]).with_settings(changed)
         case SweepRecord():
             if swept := overrides.keys() & {*record.grid, *(record.search.space if record.search else ())}:
                 raise InputError(

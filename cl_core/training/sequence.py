@@ -143,7 +143,9 @@ class Learner:
             with model.between_steps("evaluation", task.index):
                 work.fit_classifier()
                 self._require_finite_weights()
+                started = time.monotonic()
                 self._evaluation.after(task, progress)
+                progress.evaluation_seconds += time.monotonic() - started
             progress.task, progress.step, self._optimizer = task.index + 1, 0, None
             self._checkpoint(listener)
             if self.collectives.rank == 0:

@@ -31,6 +31,8 @@ class Progress:
     """The steps of each task, the current one included."""
     without_gradient: list[str] = field(default_factory=list)
     """The trainable parameters that no step of the current stage has reached."""
+    evaluation_seconds: float = 0.0
+    """The part of all `seconds` that went into testing after each task."""
 
     @property
     def steps_taken(self) -> int:

@@ -123,6 +123,12 @@ def status() -> None:
     print(json.dumps(executor.status(name)))
 
 
+def delete() -> None:
+    executor, names = _asked()
+    os.environ.setdefault("MLFLOW_TRACKING_URI", MLFLOW_ADDRESS)
+    print(json.dumps(executor.delete(names)))
+
+
 def methods() -> None:
     """Print the methods of a stored run or sweep, whose code a resume has to bring along."""
     executor, name = _asked()
@@ -152,7 +158,7 @@ def _exit(message: str, status: int) -> NoReturn:
 
 
 def main(verb: str, *arguments: str) -> None:
-    verbs: list[Callable[..., None]] = [submit, follow, fetch, model, report, has_gpus, status, methods]
+    verbs: list[Callable[..., None]] = [submit, follow, fetch, model, report, has_gpus, status, delete, methods]
     try:
         {action.__name__: action for action in verbs}[verb](*arguments)
     except InputError as error:

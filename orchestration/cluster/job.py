@@ -13,7 +13,8 @@ from orchestration.cluster.messages import FIRST_LINE, OUTCOME, REQUEST, Outcome
 from orchestration.errors import TrainingFailed
 from orchestration.execute import Executor
 from orchestration.runs.plans import Plan, Values
-from orchestration.runs.records import ReproductionRecord, load_record
+from orchestration.runs.records import ComparisonRecord, ReproductionRecord, load_record
+from orchestration.storage.record import COMPARISON_REPORT
 from orchestration.storage.store import Store
 
 _COPIED_BACK = (".png", ".parquet", ".yaml", "results.json")
@@ -79,8 +80,8 @@ def _copy_results(store: Store, name: str, back: Path) -> None:
         for file in folder.names():
             if file.endswith(_COPIED_BACK):
                 (back / file).write_bytes(folder.read(file))
-        if isinstance(record := load_record(folder), ReproductionRecord):  # it has a report
-            item = record.plan.item
+        if isinstance(record := load_record(folder), ReproductionRecord | ComparisonRecord):  # it has a report
+            item = record.plan.item if isinstance(record, ReproductionRecord) else COMPARISON_REPORT
             (back / item).mkdir()
             for file in (folder / item).names():
                 (back / item / file).write_bytes((folder / item).read(file))

@@ -56,6 +56,8 @@ class Remote:
             terminal.say(
                 "It continues if this machine goes away, and the same command attaches again. Ctrl-C stops it."
             )
+            if plan.overwrite:
+                terminal.say(f"Attach with `perennial resume {name}`: once it has ended, --overwrite would start anew.")
             with _sigterm_detaches():
                 self._follow(job, terminal)
         files = unpack(self._ask("fetch", job))
@@ -71,6 +73,9 @@ class Remote:
 
     def status(self, name: str | None) -> list[dict[str, Any]]:
         return self._query("status", name)
+
+    def delete(self, names: list[str]) -> list[str]:
+        return self._query("delete", names)
 
     def finished_trials(self, name: str) -> set[str]:
         started = name in (row["name"] for row in self.status(None))
@@ -89,7 +94,7 @@ class Remote:
         """None while hosts that may have some are still being set up."""
         return self._query("has_gpus", None)
 
-    def _query(self, verb: str, name: str | None) -> Any:
+    def _query(self, verb: str, name: str | list[str] | None) -> Any:
         return json.loads(self._ask_about(verb, name))
 
     def _ask_about(self, verb: str, name: str | list[str] | None) -> bytes:

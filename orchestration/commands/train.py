@@ -15,9 +15,8 @@ from orchestration.console.terminal import Terminal
 from orchestration.runs.plans import Result, ResumePlan, RunPlan, SweepPlan, SweepResult
 from orchestration.search.grid import checked_grid
 from orchestration.search.space import SearchInput, read_search
+from orchestration.search.sweep import VALIDATION_SHARE
 from orchestration.storage.store import Location
-
-VALIDATION_SHARE = 0.1
 
 
 def run(
@@ -25,15 +24,19 @@ def run(
     overrides: Overrides = (),
     *,
     name: str | None = None,
+    overwrite: bool = False,
     storage: Location = None,
     cluster: ClusterChoice = None,
     no_ray: bool = False,
 ) -> dict[str, Any]:
-    """Train a recipe, or continue it if `name` was started before. Returns the contents of `results.json`."""
+    """Train a recipe, or continue it if `name` was started before. Returns the contents of `results.json`.
+
+    With `overwrite`, what is stored under that name is deleted first.
+    """
     layers = [*recipe_layers(recipe), override_layer(overrides)]
     resolve(layers)  # here, its messages can still name the file that a bad setting came from
     _warn_of_inherited_settings(layers, {})
-    plan = RunPlan(settings=explicit_values(layers))
+    plan = RunPlan(settings=explicit_values(layers), overwrite=overwrite)
     name = _default_name(recipe) if name is None else name
     return cast(dict[str, Any], executor_for(storage, cluster, no_ray, name).train(name, plan))
 
@@ -47,6 +50,7 @@ def sweep(
     seeds: Sequence[int | str] | None = None,
     stop_after: Sequence[int | str] = (),
     name: str | None = None,
+    overwrite: bool = False,
     storage: Location = None,
     cluster: ClusterChoice = None,
     no_ray: bool = False,
@@ -54,7 +58,7 @@ def sweep(
     """Train each point of a grid, or of a search with Optuna, for each seed (by default, the recipe's).
 
     After each task in `stop_after`, the points below the median validation accuracy are stopped. Under a name that
-    was used before, earlier values and seeds stay, and only missing trials are trained.
+    was used before, earlier values and seeds stay, and only missing trials are trained. `overwrite` starts anew.
     """
     own = override_layer(overrides)
     layers = [*_with_validation(recipe_layers(recipe)), own]
@@ -72,6 +76,7 @@ def sweep(
         grid=checked_grid([Layer(settings)] if space else layers, axes),
         search=space,
         stop_after=sorted({int(task) for task in stop_after}),
+        overwrite=overwrite,
     )
     _warn_of_inherited_settings(layers, space.space if space else plan.grid)
     if name is None:
@@ -88,7 +93,7 @@ def resume(
     cluster: ClusterChoice = None,
     no_ray: bool | None = None,
 ) -> Result:
-    """Continue a run or a sweep from its folder. Overrides may change only what cannot alter results, as `workers`.
+    """Continue a run, sweep or comparison. Overrides may change only what cannot alter results, as `workers`.
 
     It uses Ray as the first command did, unless `no_ray` says otherwise or several workers are asked for.
     """

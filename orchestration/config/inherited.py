@@ -18,10 +18,12 @@ def inheritance_warnings(layers: list[Layer], swept: dict[str, Any]) -> Iterator
         recipe = layers[0].recipe
         inherited = _from_shipped(layers, name, swept) if recipe else _from_file(layers, name, swept)
         if inherited:
-            own = f"{name}/{recipe.benchmark.name if recipe else 'BENCHMARK'}"
+            benchmark = recipe.benchmark.name if recipe else "BENCHMARK"
+            first = explicit_values([layer for layer in layers if layer.folder is None] or layers[:1])["method.name"]
+            rivals = dict.fromkeys(other for other in (first, *names) if other in methods())
             yield (
-                f"{name} trains with another method's settings: {', '.join(inherited)}. To compare methods, run each "
-                f"one's own recipe, such as `perennial run {own}`, and then `perennial report` on all the runs."
+                f"{name} trains with another method's settings: {', '.join(inherited)}. To compare methods on their "
+                f"own settings, use `perennial compare {' '.join(f'{rival}/{benchmark}' for rival in rivals)}`."
             )
 
 

@@ -1,17 +1,30 @@
 """Writes a run's artifacts: each task's weights and metrics, and at the end its results and its model."""
 
+import timeit
 from itertools import accumulate
 from statistics import fmean
 
 import safetensors.torch
 from torch import Tensor
 
+from cl_core.data.batches import Batch, Request
 from cl_core.training.sequence import Learner
 from cl_core.training.state import Progress
 from orchestration.config.schema import Config
 from orchestration.model.saving import describe_model, write_model
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import EXPORTED_MODEL, FORMAT, MODEL, RESULTS, TASK_METRICS, TASK_WEIGHTS, task_folder
+from orchestration.storage.record import (
+    EXPORTED_MODEL,
+    FORMAT,
+    MODEL,
+    PREDICTION_TIME,
+    RESULTS,
+    TASK_METRICS,
+    TASK_WEIGHTS,
+    task_folder,
+)
+
+_IMAGES_TIMED = 32
 
 
 def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
@@ -62,6 +75,15 @@ def write_results(run: Folder, learner: Learner, precision: str, frozen: Progres
     }
     write_final_model(run, learner, precision)
     run.write_json(RESULTS, results)
+
+
+def write_prediction_time(run: Folder, learner: Learner) -> None:
+    """Time the final model on a batch of test images: the best of three passes, with no decoding and nothing cached."""
+    model, tested = learner.model, [row for task in learner.scenario.tasks for row in task.rows["test"].tolist()]
+    (read,) = model.reader(learner.scenario).read([Request(tuple(tested[:_IMAGES_TIMED]))])
+    with model.between_steps("prediction"):
+        seconds = min(timeit.repeat(lambda: model.scores(Batch(read.images, read.labels)).cpu(), number=1, repeat=3))
+    run.write_json(PREDICTION_TIME, {"seconds_per_image": seconds / len(read)})
 
 
 def write_final_model(run: Folder, learner: Learner, precision: str | None) -> None:

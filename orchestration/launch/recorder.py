@@ -9,7 +9,7 @@ from cl_core.training.sequence import Learner, Listener, Next
 from cl_core.training.state import Progress, Snapshot
 from orchestration.config.precision import precision_change, resolved_precision
 from orchestration.config.schema import Config
-from orchestration.launch.artifacts import write_results, write_task
+from orchestration.launch.artifacts import write_prediction_time, write_results, write_task
 from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.checkpoints import Checkpoints
 from orchestration.storage.record import LIVE, PROGRESS, RECORD, TASK_METRICS, read_record, task_folder
@@ -88,6 +88,8 @@ class Recorder(Listener):
     def finish(self, frozen: Progress | None) -> None:
         """Write the results, if the job has trained the run's last task."""
         if not self.job.through_task:
+            if self.job.times_prediction:
+                write_prediction_time(self.job.folder, self.learner)
             write_results(self.job.folder, self.learner, self._precision, frozen)
             self.checkpoints.keep_newest(1)
 

@@ -31,6 +31,7 @@ class TrainingJob:
     """Whether this job trains a first task that several trials share."""
     first_task: "TrainingJob | None" = None
     """The shared job that this one continues from."""
+    times_prediction: bool = False
     import_paths: list[str] = field(default_factory=lambda: list(sys.path))
     """So that workers find a user's own method."""
 

@@ -15,10 +15,10 @@ from orchestration.config.layers import flatten
 from orchestration.config.resolve import known_fields
 from orchestration.config.schema import Config
 from orchestration.console.formats import show_value
-from orchestration.runs.records import RunRecord, load_record, named_record
+from orchestration.runs.records import ComparisonRecord, RunRecord, load_record, named_record
 from orchestration.storage.documents import Damaged
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import read_progress, read_results
+from orchestration.storage.record import read_progress, read_results, trial_folder
 from orchestration.storage.store import Store
 
 _PROTOCOL = {
@@ -73,7 +73,11 @@ def run_folders(store: Store, names: list[str]) -> list[Folder]:
     folders = []
     for name in names:
         try:
-            folders += named_record(store, name).run_folders(store.folder(name))
+            record, root = named_record(store, name), store.folder(name)
+            if isinstance(record, ComparisonRecord):
+                folders += [trial_folder(root, trial.name) for trial in record.trials if not trial.values["search"]]
+            else:
+                folders += record.run_folders(root)
         except Damaged:  # `gather` says so
             folders.append(store.folder(name))
     return list(dict.fromkeys(folders))
@@ -106,7 +110,11 @@ def gather(folders: list[Folder]) -> tuple[list[Group], list[str]]:
         found = [key for key in differing_keys(identities) if key.startswith(keys[0]) or key == keys[1]]
         if found := [key for key in found if what != "data" or key not in _PROTOCOL["class-order rules"]]:
             notes.append(f"These runs have different {what} ({', '.join(found)}). They are never averaged together.")
-    groups = [Group(_label(runs[0], identities), runs) for runs in members]
+    recipes = [runs[0].record.recipe for runs in members]
+    groups = [
+        Group(recipe if recipe and recipes.count(recipe) == 1 else _label(runs[0], identities), runs)
+        for recipe, runs in zip(recipes, members, strict=True)
+    ]
     return groups, [*notes, *_caveats(groups)]
 
 

@@ -82,7 +82,7 @@ def _require_same_settings(run: Run, stored: Config) -> None:
     if differences:
         heading = (
             f"{run.folder} was started with other settings, which `perennial resume` keeps. "
-            "Undo these changes, or use another --name:"
+            "Undo these changes, add --overwrite, or use another --name:"
         )
         raise InputError("\n".join([heading, *differences]))
 

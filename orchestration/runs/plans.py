@@ -61,7 +61,26 @@ class PaperTable(Stored):
         return self.model_copy(update={"cells": cells})
 
 
+class Entry(Stored):
+    """One recipe of a comparison."""
+
+    label: str
+    settings: Values
+    needs_own_backbone: bool
+    """Whether it exists only on one backbone, as CLIP's methods do."""
+    budget: int
+    """How many points each recipe may try on validation images."""
+    search: Search | None
+    seeds: list[int] = Field(default=[])
+    rounds: list[list[Values]] = Field(default=[])
+    """The points that its search has proposed so far."""
+    chosen: Values | None = None
+
+
 class _Plan(BaseModel):
+    overwrite: bool = False
+    """Whether to delete what is stored under its name, once the plan has passed its checks."""
+
     @abstractmethod
     def recipes(self) -> list[Values]:
         """The complete sets of settings that it trains."""
@@ -111,6 +130,23 @@ class ReproducePlan(_Plan):
         return self.model_copy(update={"table": self.table.with_settings(change)})
 
 
+class ComparePlan(_Plan):
+    command: Literal["compare"] = "compare"
+    entries: list[Entry]
+    seeds: list[int]
+    baseline: str | None = None
+
+    def labels(self) -> list[str]:
+        return [entry.label for entry in self.entries]
+
+    def recipes(self) -> list[Values]:
+        return [entry.settings for entry in self.entries]
+
+    def with_settings(self, change: Callable[[Values], Values]) -> Self:
+        entries = [entry.model_copy(update={"settings": change(entry.settings)}) for entry in self.entries]
+        return self.model_copy(update={"entries": entries})
+
+
 class ResumePlan(_Plan):
     """Its recipes and methods are in the stored record."""
 
@@ -124,7 +160,8 @@ class ResumePlan(_Plan):
         return self.model_copy(update={"overrides": change(self.overrides)})
 
 
-Plan = Annotated[RunPlan | SweepPlan | ReproducePlan | ResumePlan, Field(discriminator="command")]
+TrainingPlan = RunPlan | SweepPlan | ReproducePlan | ComparePlan
+Plan = Annotated[TrainingPlan | ResumePlan, Field(discriminator="command")]
 
 
 @dataclass(frozen=True)
@@ -136,4 +173,4 @@ class SweepResult:
 
 
 Result = SweepResult | dict[str, Any]
-"""What a plan gives: a sweep's result, a run's `results.json`, or a reproduced table."""
+"""What a plan gives: a sweep's result, a run's `results.json`, or the table of a reproduction or comparison."""

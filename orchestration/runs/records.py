@@ -1,4 +1,4 @@
-"""The types of `record.json`, which says what a run, a sweep or a reproduction is."""
+"""The types of `record.json`, which says what a run, a sweep, a comparison or a reproduction is."""
 
 import difflib
 import uuid
@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from cl_core.errors import InputError
-from orchestration.runs.plans import Grid, PaperTable, Search, Stored, Values
+from orchestration.runs.plans import Entry, Grid, PaperTable, Search, Stored, Values
 from orchestration.storage import provenance
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import FORMAT, RECORD, damaged_record, holds_a_run, read_record, trial_folder
@@ -50,6 +50,8 @@ class RunRecord(_Record):
     skipped_images: int = 0
     precision: str | None = None
     """What `train.precision` resolved to. The first worker adds it, since only it knows the device."""
+    recipe: str | None = None
+    """In a comparison, the label of its recipe."""
 
     def run_folders(self, root: Folder) -> list[Folder]:
         return [root]
@@ -93,9 +95,21 @@ class ReproductionRecord(_RecordWithTrials):
     """The last table that was asked for. `trials` also has the runs of earlier ones."""
 
 
-Record = RunRecord | SweepRecord | ReproductionRecord
+class ComparisonRecord(_RecordWithTrials):
+    """Its `config` holds the shared settings. A trial's values hold its `recipe`, `seed` and `search`, a flag."""
+
+    kind: Literal["comparison"] = "comparison"
+    entries: list[Entry]
+    baseline: str
+    """The label of the entry that differences are taken from."""
+
+    def common_seeds(self) -> list[int]:
+        return [seed for seed in self.entries[0].seeds if all(seed in entry.seeds for entry in self.entries)]
+
+
+Record = RunRecord | SweepRecord | ReproductionRecord | ComparisonRecord
 _RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="kind")])
-Kind = TypeVar("Kind", RunRecord, SweepRecord, ReproductionRecord)
+Kind = TypeVar("Kind", RunRecord, SweepRecord, ReproductionRecord, ComparisonRecord)
 
 
 def current_origin() -> dict[str, Any]:

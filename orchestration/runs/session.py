@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -32,6 +32,10 @@ class JobGroup:
     """How many jobs first shared the devices. Laying out for as many keeps a resumed job's rounding the same."""
 
 
+class _ChecksPassed(Exception):
+    """Ends a rehearsal."""
+
+
 class Session:
     def __init__(self, store: Store, name: str, no_ray: bool, cleanup: ExitStack) -> None:
         self.store, self.name, self.root, self.no_ray = store, name, store.folder(name), no_ray
@@ -41,11 +45,22 @@ class Session:
         self.tracker = Tracker(store, name, self.terminal.warn)
         self._log = store.log(name)
         self._attempted: set[Folder] = set()
+        self._rehearsing = self._overwrites = False
 
     @cached_property
     def _launcher(self) -> InProcess | OnRay:
         self._log.parent.mkdir(exist_ok=True)
         return InProcess(self._log) if self.no_ray else OnRay(self.root, self._log, self._cleanup, self.terminal.say)
+
+    def rehearse(self, command: Callable[[], object]) -> None:
+        """Run a command's checks as if nothing were stored, and write nothing. Bad input then costs no earlier run."""
+        root, _ = self.root, self._launcher  # the launcher takes the real folder's lock within a Ray cluster
+        self.root, self._rehearsing, self._overwrites = root / ".never-written", True, True
+        try:
+            with suppress(_ChecksPassed):
+                command()
+        finally:
+            self.root, self._rehearsing = root, False
 
     def train(self, groups: list[JobGroup], write_records: Callable[[], None]) -> None:
         """Run what is unfinished, group by group. Records are written once the devices are known to suffice."""
@@ -53,6 +68,8 @@ class Session:
         layouts = [self._launcher.layout(group.config, group.started_among, len(group.jobs)) for group in groups]
         if groups and not self._attempted:
             self._launcher.check([job for group in groups for job in group.jobs])
+        if self._rehearsing:
+            raise _ChecksPassed
         write_records()
         if not groups:
             return
@@ -88,7 +105,8 @@ class Session:
                     if ready := [job for job in group.jobs if _inherits_no_failure(job) and job.should_start()]:
                         self._launcher.run(ready, layout)
         if stop.made_at is not None:
-            raise Interrupted(f"Stopped. Continue with the same command, or: {self.store.command('resume', self.name)}")
+            again = "the same command without --overwrite" if self._overwrites else "the same command"
+            raise Interrupted(f"Stopped. Continue with {again}, or: {self.store.command('resume', self.name)}")
         for job in jobs:
             if not job.is_done():
                 record_failure(job.folder, f"it ended early (see {self.terminal.path(self._log)})")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -108,6 +109,22 @@ class Folder:
         """For scratch folders: one that cannot be removed is left behind."""
         with suppress(OSError):
             self.filesystem.delete_dir(self.path)
+
+    def remove(self, last: str | None = None) -> None:
+        """Delete it with all that it holds, and follow no link. The file `last` stays until the rest is gone."""
+        local, kind = self.local, self.filesystem.get_file_info(self.path).type
+        if local and local.is_symlink():
+            local.unlink()
+        elif kind == fs.FileType.File:
+            self.filesystem.delete_file(self.path)
+        elif kind == fs.FileType.Directory:
+            for name in sorted(self.names(), key=lambda name: name == last) if last else ():
+                (self / name).remove()
+            if local:
+                shutil.rmtree(local)
+            else:
+                with suppress(FileNotFoundError):  # in an object store, a folder may end with its last file
+                    self.filesystem.delete_dir(self.path)
 
     def delete_partial_files(self) -> None:
         """Remove what killed writers left behind, here and below."""

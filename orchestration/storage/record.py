@@ -28,6 +28,10 @@ RESULTS = "results.json"
 """Written last: a run with this file is finished."""
 STOP = "stop"
 """While it exists, workers checkpoint and stop at their next step."""
+PREDICTION_TIME = "prediction_time.json"
+"""Only the runs of a comparison have it."""
+COMPARISON_REPORT = "report"
+"""A folder in a comparison's."""
 TASK_WEIGHTS = "weights.safetensors"
 TASK_METRICS = "metrics.json"
 """Written last in a task's folder."""
@@ -68,6 +72,10 @@ class _Results(_Figures):
 
 class _TaskMetrics(Shape):
     final_accuracy: float = Field(alias="test/final_accuracy")
+
+
+class _PredictionTime(Shape):
+    seconds_per_image: float
 
 
 class _Failure(Shape):
@@ -113,6 +121,13 @@ def read_progress(run: Folder) -> dict[str, Any]:
 
 def read_task_metrics(run: Folder, number: int) -> dict[str, Any]:
     return read_document(task_folder(run, number), TASK_METRICS, _TaskMetrics)
+
+
+def read_prediction_seconds(run: Folder) -> float | None:
+    """Per image. None if it was not measured, or the file is damaged."""
+    with suppress(Damaged):
+        return read_document(run, PREDICTION_TIME, _PredictionTime)["seconds_per_image"]
+    return None
 
 
 def task_folder(run: Folder, number: int) -> Folder:

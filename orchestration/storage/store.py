@@ -67,13 +67,13 @@ class Store:
         )
 
     @contextmanager
-    def lock(self, name: str) -> Iterator[None]:
+    def lock(self, name: str, remedy: str = "Stop it first, or use another --name.") -> Iterator[None]:
         """Lock a run for this process. The system releases it when the process ends, however that happens."""
         lock = self._lock_of(name)
         try:
             lock.acquire(timeout=1)  # `is_live` holds it for an instant
         except Timeout:
-            raise InputError(f"Another process is working on {name!r}. Stop it first, or use another --name.") from None
+            raise InputError(f"Another process is working on {name!r}. {remedy}") from None
         except OSError as error:
             raise InputError(f"The storage {self.local} cannot be written: {error.strerror}.") from None
         try:

@@ -48,7 +48,7 @@ def connect(store: Store) -> tuple[Any, str]:
     if uri.partition("://")[0] == "databricks" and not name.startswith("/"):
         raise ValueError(f"on Databricks, the experiment name must be an absolute path, and {name!r} is not")
     # A server decides where artifacts go. A bare database would put them under the working directory.
-    artifacts = _artifact_folder(store).as_uri() if uri.startswith("sqlite:") else None
+    artifacts = artifact_folder(store).as_uri() if uri.startswith("sqlite:") else None
     with FileLock(store.local / ".locks" / "mlflow.db"):
         if database := _sqlite_file(uri):
             if not os.environ.get("MLFLOW_TRACKING_URI") and database != default_database(store).resolve():
@@ -68,7 +68,7 @@ def connect(store: Store) -> tuple[Any, str]:
 def follow_storage(store: Store) -> None:
     """Update an SQLite store's paths if the storage was moved or copied."""
     if (database := _sqlite_file(tracking_uri(store))) and database.exists():
-        relocate_artifacts(database, _artifact_folder(store), is_inside=database.is_relative_to(store.local))
+        relocate_artifacts(database, artifact_folder(store), is_inside=database.is_relative_to(store.local))
 
 
 def create_database(path: Path) -> None:
@@ -97,7 +97,7 @@ def _sqlite_file(uri: str) -> Path | None:
     return None if name.startswith((":memory:", "file:")) else Path(name).resolve()
 
 
-def _artifact_folder(store: Store) -> Path:
+def artifact_folder(store: Store) -> Path:
     return store.local / "mlartifacts"
 
 

@@ -31,16 +31,21 @@ Point = tuple[str, int, float]
 """Key, step and value."""
 
 
+def runs_of(client: Any, experiment: str, folder: Folder, record_id: str) -> list[Any]:
+    """The folder's MLflow runs, deleted ones included."""
+    from mlflow.entities import ViewType
+
+    # A run is found by a tag, so no kill can fall between creating it and noting its id.
+    found = client.search_runs([experiment], f"tags.`{_ID}` = '{record_id}'", ViewType.ALL)
+    place = str(folder.local or folder)
+    return [run for run in found if not _is_another_copy(run.data.tags.get(FOLDER_TAG, place), folder)]
+
+
 def open_mirror(
     client: Any, experiment: str, name: str, folder: Folder, record: dict[str, Any], parent: str | None
 ) -> "Mirror | None":
     """Find or create the folder's MLflow run. Return None for a trial that the user deleted from its sweep."""
-    from mlflow.entities import ViewType
-
-    # The run is found by a tag, so no kill can fall between creating it and noting its id.
-    found = client.search_runs([experiment], f"tags.`{_ID}` = '{record['id']}'", ViewType.ALL)
-    place = str(folder.local or folder)
-    found = [run for run in found if not _is_another_copy(run.data.tags.get(FOLDER_TAG, place), folder)]
+    found, place = runs_of(client, experiment, folder, record["id"]), str(folder.local or folder)
     found.sort(key=lambda run: run.data.tags.get(FOLDER_TAG) != place)
     run = next((run for run in found if run.info.lifecycle_stage == "active"), None)
     if run is None:

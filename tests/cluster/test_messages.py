@@ -15,6 +15,8 @@ from orchestration.cluster.messages import REQUEST, Outcome, Request, add_files,
 from orchestration.cluster.remote import Remote
 from orchestration.runs.plans import (
     Cell,
+    ComparePlan,
+    Entry,
     PaperTable,
     Plan,
     Range,
@@ -30,6 +32,7 @@ from tests.shared_data import ROOT
 SETTINGS = {"method.name": "cpg", "train.lr": "1e-3", "seed": 1}
 CELL = Cell(name="cpg,digits", settings=SETTINGS, runs={"cpg,digits,seed=2": 2})
 SEARCH = Search(space={"method.eta": Range(low=0.5, high=1.0), "method.name": ["cpg", "mine:Mine"]})
+ENTRY = Entry(label="cpg", settings=SETTINGS, needs_own_backbone=False, budget=16, search=SEARCH)
 
 
 @pytest.fixture(params=["with tar filters", "without"])
@@ -47,6 +50,7 @@ def _either_python(request, monkeypatch):
         RunPlan(settings=SETTINGS),
         SweepPlan(settings=SETTINGS, grid={"seed": [1, 2]}, search=SEARCH, stop_after=[2]),
         ReproducePlan(table=PaperTable(item="t", rows=[], benchmarks=[], laptop=True, changed=[], cells=[CELL])),
+        ComparePlan(entries=[ENTRY], seeds=[1], overwrite=True),
         ResumePlan(overrides={"workers": "2"}),
     ],
     ids=lambda plan: plan.command,

@@ -103,7 +103,7 @@ def test_a_method_on_anothers_recipe_is_told_what_it_inherits(warnings_of):
     ):
         assert warned.count("warning") == 1 and "train.lr=" not in warned
         assert "method.temperature=3 (its own: 1)" in warned and "method.length=8" in warned
-        assert "perennial run l2p/digits" in warned and "perennial report" in warned
+        assert "`perennial compare cpg/digits l2p/digits`" in warned
     assert "method.temperature=3" in warnings_of(orchestration.run("runs/a/config.yaml", ["method.name=l2p"]))
 
 

@@ -1,0 +1,61 @@
+"""`perennial compare`: train several recipes on the same data, backbone, class order and seeds."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, cast
+
+from cl_core.errors import InputError
+from orchestration.cluster.file import ClusterChoice
+from orchestration.cluster.remote import executor_for
+from orchestration.comparison.entries import MOST_LEARNING_RATES, RecipeName, label_of, plan_entries
+from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers
+from orchestration.config.resolve import resolve
+from orchestration.runs.plans import ComparePlan
+from orchestration.search.space import SearchInput
+from orchestration.storage.store import Location
+
+
+def compare(
+    recipes: RecipeName | Sequence[RecipeName],
+    overrides: Overrides = (),
+    *,
+    seeds: Sequence[int | str] | None = None,
+    baseline: str | None = None,
+    budget: int | None = None,
+    search: SearchInput | None = None,
+    name: str | None = None,
+    overwrite: bool = False,
+    storage: Location = None,
+    cluster: ClusterChoice = None,
+    no_ray: bool = False,
+) -> dict[str, Any]:
+    """Train each recipe with each seed, and write one table and report.
+
+    Under a name that was used before, recipes and seeds are added, and only missing runs are trained. `budget` tries
+    so many learning rates for each recipe on validation images first, and `search` the points of a space.
+
+    Returns the table's `headings` and `rows`, the figures of each of the `runs`, and what a search has `chosen`.
+    """
+    recipes = [recipes] if isinstance(recipes, str | os.PathLike) else list(recipes)
+    own = override_layer(overrides)
+    if not recipes:
+        raise InputError("Name the recipes to compare, such as cpg/digits l2p/digits.")
+    if "method.name" in own.values:
+        raise InputError("method.name would give every recipe the same method. Put it in a recipe file, and name that.")
+    if seeds is not None and "seed" in own.values:
+        raise InputError(f"seed is given twice. Remove seed={own.values['seed']}.")
+    if budget is not None and search is not None:
+        raise InputError("A comparison takes --budget or --search, not both. A search's `points` are its budget.")
+    if budget is not None and not 2 <= budget <= MOST_LEARNING_RATES:
+        raise InputError(f"--budget is {budget}, but it should be from 2 to {MOST_LEARNING_RATES} learning rates.")
+    asked = [own.values["seed"]] if "seed" in own.values else seeds or ()
+    plan = ComparePlan(
+        entries=plan_entries(recipes, own, budget, search),
+        seeds=[resolve([Layer({"seed": seed})]).seed for seed in asked],
+        baseline=baseline and label_of(baseline),
+        overwrite=overwrite,
+    )
+    if name is None:
+        shipped = recipe_layers(recipes[0])[0].recipe
+        name = f"compare-{shipped.benchmark.name if shipped else plan.entries[0].label}"
+    return cast(dict[str, Any], executor_for(storage, cluster, no_ray, name).train(name, plan))

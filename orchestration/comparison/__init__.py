@@ -1,0 +1,1 @@
+"""Comparisons: several recipes on the same data, backbone, class order and seeds."""

@@ -1,0 +1,117 @@
+"""A comparison's table: a row for each recipe, with its paired differences from the baseline."""
+
+from contextlib import suppress
+from statistics import fmean
+from typing import Any
+
+from cl_core.errors import InputError
+from orchestration.console.formats import show_values
+from orchestration.reporting.tables import Table, mean_and_deviation
+from orchestration.runs.records import ComparisonRecord
+from orchestration.storage.folder import Folder
+from orchestration.storage.record import read_prediction_seconds, read_progress, read_results, trial_folder
+
+Figures = dict[str, Any]
+_SCORES = ("final_accuracy", "average_incremental_accuracy", "forgetting")
+_COSTS = {
+    "trained parameters (thousands)": ("trained_parameters", 1e-3),
+    "stored state (MB)": ("state_bytes", 1e-6),
+    "training (s)": ("training_seconds", 1),
+    "prediction (ms/image)": ("prediction_seconds_per_image", 1e3),
+}
+
+
+class Ranking:
+    def __init__(self, record: ComparisonRecord, root: Folder) -> None:
+        self.record = record
+        self._folders: dict[str, list[Folder]] = {entry.label: [] for entry in record.entries}
+        self._runs: dict[str, dict[int, Figures]] = {entry.label: {} for entry in record.entries}
+        for trial in record.trials:
+            if not trial.values["search"]:
+                recipe, seed, folder = trial.values["recipe"], trial.values["seed"], trial_folder(root, trial.name)
+                self._folders[recipe].append(folder)
+                with suppress(InputError):  # the report's notes name a damaged run
+                    if results := read_results(folder):
+                        self._runs[recipe][seed] = {"recipe": recipe, "seed": seed, **_figures(results, folder)}
+        seeds = [set(runs) for runs in self._runs.values() if runs]
+        self._common = sorted(set.intersection(*seeds)) if seeds else []
+        self._is_uneven = any(len(own) > len(self._common) for own in seeds)
+        self._order = sorted(self._runs, key=self._merit, reverse=True)
+
+    def runs(self) -> list[Figures]:
+        """The figures of each finished run."""
+        return [run for recipe in self._order for run in self._runs[recipe].values()]
+
+    def folders(self) -> list[Folder]:
+        """Of all runs but those of searches, the best recipe's first."""
+        return [folder for recipe in self._order for folder in self._folders[recipe]]
+
+    def tables(self) -> list[Table]:
+        """The table and, after a search, the chosen values."""
+        searched = [entry for entry in self.record.entries if entry.search]
+        rows = [[e.label, str(sum(map(len, e.rounds))), show_values(e.chosen or {}) or "-"] for e in searched]
+        caption = "The values with the best final accuracy on validation images, with the first seed."
+        search = Table("search", "Search", caption, ["recipe", "points tried", "chosen"], rows)
+        return [self.table(), *([search] if rows else [])]
+
+    def table(self) -> Table:
+        baseline, common = self.record.baseline, ", ".join(map(str, self._common))
+        on_common = [f"accuracy on seed {common}"] if self._is_uneven and common else []
+        headings = ["recipe", "seeds", *on_common, "final accuracy", "average incremental accuracy", "forgetting"]
+        headings += [f"accuracy − {baseline}", f"forgetting − {baseline}", *_COSTS]
+        rows = []
+        for recipe in self._order:
+            runs = self._runs[recipe].values()
+            rows.append(
+                [
+                    recipe,
+                    str(len(runs)),
+                    *(f"{self._merit(recipe):.2f}" if runs else "-" for _ in on_common),
+                    *(mean_and_deviation(run[score] for run in runs) for score in _SCORES),
+                    *(self._paired_difference(recipe, score) for score in ("final_accuracy", "forgetting")),
+                    *(_mean([run[key] for run in runs], unit) for key, unit in _COSTS.values()),
+                ]
+            )
+        return Table("comparison", "Comparison", self._caption(), headings, rows)
+
+    def _caption(self) -> str:
+        sentences = [
+            "Percent of the test images: the mean ± the sample deviation over seeds.",
+            f"Differences from {self.record.baseline} are taken seed by seed, on the seeds that both have.",
+        ]
+        if self._is_uneven:
+            order = "The rows are ordered on those that all have." if self._common else "They have none in common."
+            sentences.append(f"The recipes have different seeds, so compare their differences, not means. {order}")
+        if budget := self.record.entries[0].budget:
+            sentences.append(f"Each recipe could try {budget} settings on validation images.")
+        backbones = {entry.label: entry.settings.get("backbone.name") for entry in self.record.entries}
+        if len(set(backbones.values())) > 1:
+            own = [f"{e.label} ({backbones[e.label]})" for e in self.record.entries if e.needs_own_backbone]
+            sentences += [f"These need a backbone of their own: {', '.join(own)}."] if own else []
+        return " ".join(sentences)
+
+    def _merit(self, recipe: str) -> float:
+        runs = self._runs[recipe]
+        return fmean(runs[seed]["final_accuracy"] for seed in self._common or runs) if runs else -1
+
+    def _paired_difference(self, recipe: str, score: str) -> str:
+        own, baseline = self._runs[recipe], self._runs[self.record.baseline]
+        pairs = [(own[seed][score], baseline[seed][score]) for seed in own if seed in baseline]
+        differences = [ours - theirs for ours, theirs in pairs if ours is not None]
+        if recipe == self.record.baseline or not differences:
+            return "-"
+        return ("+" if fmean(differences) >= 0 else "") + mean_and_deviation(differences)
+
+
+def _figures(results: dict[str, Any], folder: Folder) -> Figures:
+    seconds = sum(results["seconds"]) - read_progress(folder).get("evaluation_seconds", 0)
+    return {
+        **{key: results[key] for key in (*_SCORES, "trained_parameters", "state_bytes")},
+        "training_seconds": seconds * results["workers"],
+        "prediction_seconds_per_image": read_prediction_seconds(folder),
+    }
+
+
+def _mean(values: list[float | None], unit: float) -> str:
+    found = [value for value in values if value is not None]
+    return f"{fmean(found) * unit:.2f}" if found else "-"
