@@ -12,6 +12,7 @@ from cl_core.data.text import composed, counted, some
 from cl_core.errors import InputError
 
 _USUAL_TASKS = 5
+_PILOT_SEED = 1993
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,11 @@ class Arrival:
 
 
 def class_order(table: ImageTable, settings: DataSettings, seed: int) -> list[int]:
-    order = np.arange(len(table.class_names))
+    order, own_seed = np.arange(len(table.class_names)), settings.class_order_seed
     if settings.class_order == "shuffled":
-        np.random.Generator(np.random.PCG64(seed)).shuffle(order)
+        np.random.Generator(np.random.PCG64(seed if own_seed is None else own_seed)).shuffle(order)
+    elif settings.class_order == "pilot":  # NumPy's legacy generator, whose stream is frozen
+        np.random.RandomState(_PILOT_SEED if own_seed is None else own_seed).shuffle(order)
     if settings.classes and settings.classes > len(order):
         raise InputError(
             f"data.classes is {settings.classes}, but {settings.source} has only {counted(len(order), 'class')}. "

@@ -7,7 +7,17 @@ from pydantic import Field, model_validator
 
 from cl_core.settings import LOCAL_PATH, NEVER, Settings, at_most
 
-PublishedSplit = Literal["auto", "imagenet-r-cpg", "imagenet-r-evoprompt", "domainnet-cpg", "core50"]
+PublishedSplit = Literal[
+    "auto",
+    "imagenet-r-cpg",
+    "imagenet-r-evoprompt",
+    "domainnet-cpg",
+    "core50",
+    "cub200-official",
+    "imagenet-a-drawn",
+    "stanford-cars-official",
+    "pilot",
+]
 _MOST_TASKS, _MOST_CLASSES = 100_000, 1_000_000
 _TaskCount = Annotated[int, Field(gt=0, le=_MOST_TASKS)]
 _ClassCount = Annotated[int, Field(gt=0, le=_MOST_CLASSES)]
@@ -18,9 +28,10 @@ class DataSettings(Settings):
     # The data's fingerprint decides whether a run may resume, so the data itself is free to move.
     source: Annotated[str, NEVER, LOCAL_PATH] = "digits"
     """A folder of images, a CSV, TSV or JSON Lines manifest, Parquet files, or `digits`, `cifar100`, `imagenet-r`,
-    `domainnet` or `core50`."""
+    `domainnet`, `core50`, `cub200`, `imagenet-a` or `stanford-cars`."""
     split: PublishedSplit = "auto"
-    """A benchmark's published split. With one, a `source` that is a path is a copy of that benchmark."""
+    """A benchmark's split. With one, a `source` that is a path is a copy of that benchmark. `pilot` is a copy's own
+    `train/` and `test/` folders."""
     folders: str = "auto"
     """What the levels of a folder of images mean, such as `split/domain/class`. A level named `*` means nothing."""
     label_column: str = "auto"
@@ -44,8 +55,10 @@ class DataSettings(Settings):
     """Each task's classes by name, such as `[[cat, dog], [fox, owl]]`."""
     classes: _ClassCount | None = None
     """Use only this many classes, from the start of the class order."""
-    class_order: Literal["shuffled", "sorted"] = "shuffled"
-    """`shuffled` by the seed, as CPG does, or in the source's own `sorted` order."""
+    class_order: Literal["shuffled", "sorted", "pilot"] = "shuffled"
+    """`shuffled` as CPG does, in the source's own `sorted` order, or shuffled as `pilot` and most papers since do."""
+    class_order_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    """The seed of the class order alone. None is `seed` for `shuffled`, and 1993 for `pilot`."""
     train_per_class: _ImageCount | None = None
     """The most training images of a class, taken in order of file name; per domain where tasks are domains."""
     test_per_class: _ImageCount | None = None
@@ -78,9 +91,10 @@ class DataSettings(Settings):
 
     def ignored(self) -> dict[str, str]:
         if self.task_classes:
-            keys = ["first_task", "task_sizes", "classes", "class_order"]
+            keys = ["first_task", "task_sizes", "classes", "class_order", "class_order_seed"]
             return dict.fromkeys(keys, "data.task_classes lists the tasks")
-        return {"first_task": "data.task_sizes lists the tasks"} if self.task_sizes else {}
+        reasons = {"first_task": "data.task_sizes lists the tasks"} if self.task_sizes else {}
+        return reasons | ({"class_order_seed": "data.class_order is sorted"} if self.class_order == "sorted" else {})
 
     def changed(self, *keys: str) -> list[str]:
         """Those of the keys that are not at their defaults."""

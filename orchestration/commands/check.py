@@ -27,6 +27,7 @@ _SUMMARY = (
     "train.batch_size",
     "train.lr",
     "seed",
+    "data.class_order",
 )
 _MOST_NAMED = 20
 
@@ -66,7 +67,7 @@ def _show_settings(terminal: Terminal, config: Config, layers: list[Layer]) -> N
     values = config.in_effect()
     terminal.say(" ".join(f"{key}={values[key]}" for key in _SUMMARY if key in values))
     if (recipe := layers[0].recipe) and recipe.benchmark.part.papers and not recipe.is_published:
-        terminal.say(f"The method's paper has no result on {recipe.benchmark.name}.")
+        terminal.say(f"This recipe follows no published result of the method on {recipe.benchmark.name}.")
     deciding = {key: layer for layer in layers for key in layer.values}
     if inferred := [f"{key}={values[key]}" for key, layer in deciding.items() if layer.inferred and key in values]:
         terminal.say(f"Inferred, not published: {' '.join(inferred)}")

@@ -36,6 +36,8 @@ class BenchmarkPart(_Part):
     """Whether it is one of the papers' benchmarks, on which each method follows its own paper."""
     tasks: list[int] = []
     """Makes it a family, with a benchmark `family-N` for each."""
+    requires: Block = {}
+    """What holds whatever a method's paper does."""
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,8 @@ def shipped_layers(recipe: Recipe) -> list[Layer]:
                 if not layer.paper_protocol
             ]
             layers += [layer for block in particular for layer in _layers_of(block) if not layer.paper_protocol]
-    required = (layer for part in recipe.lineage for layer in _layers_of(part.requires))
+    blocks = [benchmark.part.requires, *(part.requires for part in recipe.lineage)]
+    required = (layer for block in blocks for layer in _layers_of(block))
     return [*layers, *(replace(layer, paper_protocol=False) for layer in required)]
 
 

@@ -23,7 +23,7 @@ from orchestration.storage.store import Store
 
 _PROTOCOL = {
     "data": ("data.", "data"),
-    "class-order rules": ("data.class_order", "data.task_classes"),
+    "class-order rules": ("data.class_order", "data.task_classes", "data.class_order_seed"),
     "backbones": ("backbone.", "backbone"),
 }
 

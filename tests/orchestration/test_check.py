@@ -139,7 +139,7 @@ def test_check_lists_every_unreadable_image_after_the_tasks(capsys):
 def test_check_marks_what_is_inferred_unless_the_user_set_it(capsys):
     own_images = {"source": "photos", "split": "auto", "scenario": "classes", "tasks": 2, "test_domains": []}
     orchestration.check("cpg/core50", {"data": own_images, "train.epochs": 9})
-    assert "no result on core50.\nInferred, not published: method.temperature=30.0\n" in printed(capsys)
+    assert "of the method on core50.\nInferred, not published: method.temperature=30.0\n" in printed(capsys)
 
 
 def test_a_corrupt_image_stops_a_run_before_training_unless_it_is_skipped(capsys, runs):

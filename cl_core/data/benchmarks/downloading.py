@@ -48,9 +48,13 @@ class Published:
         return digest.hexdigest() == expected
 
 
+def cached_download(published: Published) -> Path:
+    return cache_folder() / "downloads" / published.name
+
+
 def obtain(published: Published, near: Path | None, report: Report) -> Path:
     """The verified file: from the folder `near` if it is there, else from the cache, else downloaded."""
-    file = cache_folder() / "downloads" / published.name
+    file = cached_download(published)
     if near and (near / published.name).is_file():
         file = near / published.name
     elif not file.is_file():

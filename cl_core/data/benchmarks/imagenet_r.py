@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from cl_core.data.benchmarks.class_texts import with_class_texts
 from cl_core.data.benchmarks.downloading import Published
 from cl_core.data.benchmarks.locating import cpg_list, locate, read_list
 from cl_core.data.indexing.columns import tabulate
@@ -36,17 +37,13 @@ def read(copy: Path | None, report: Report) -> ImageTable:
 def read_with_drawn_split(copy: Path | None, report: Report) -> ImageTable:
     """Read it with EvoPrompt's split: a seeded permutation of the sorted files, not stratified."""
     import torch
-    from timm.data import ImageNetInfo
 
     root = _root(copy, report)
     paths = [path for path in walk(root).images if "/" in path]
     order = torch.randperm(len(paths), generator=torch.Generator().manual_seed(_DRAW_SEED)).tolist()
     train = int(_DRAWN_TRAIN_SHARE * len(paths))
     splits = {paths[row]: "train" if position < train else "test" for position, row in enumerate(order)}
-    lemmas = ImageNetInfo().label_descriptions(as_dict=True)
-    assert isinstance(lemmas, dict)
-    texts = {wordnet_id: words.partition(",")[0] for wordnet_id, words in lemmas.items()}
-    return replace(_table(root, splits, "EvoPrompt's"), class_texts=texts)
+    return with_class_texts(_table(root, splits, "EvoPrompt's"))
 
 
 def _root(copy: Path | None, report: Report) -> Path:

@@ -3,6 +3,7 @@
 from collections.abc import Container
 from pathlib import Path
 
+from cl_core.data.benchmarks import pilot
 from cl_core.data.benchmarks.archives import unpack
 from cl_core.data.benchmarks.downloading import Published, obtain, verified
 from cl_core.data.cache import cache_folder, cache_key, sealed_folder
@@ -41,16 +42,20 @@ def locate(
     if copy and (found := unpacked_copy(copy, top, sign)):
         return found
     if copy and not (copy.suffix == Path(published.name).suffix or (copy / published.name).is_file()):
-        raise InputError(
-            f"data.source is {copy}, which holds neither {published.name} nor {top}/{sign}. "
-            "If it is not this benchmark in its official layout, set data.split=auto."
-        )
+        raise not_a_copy(copy, f"holds neither {published.name} nor {top}/{sign}")
     target = cache_folder() / "unpacked" / f"{top}-{cache_key(published.checksum)[:12]}"
 
     def make(draft: Path) -> None:
         unpack(archive_of(published, copy, report), draft, report, only)
 
     return sealed_folder(target, make, _names_and_sizes, adopt=lambda folder: bool(walk(folder).images)) / top
+
+
+def not_a_copy(copy: Path, problem: str) -> InputError:
+    remedy = "If it is not this benchmark in its official layout, set data.split=auto."
+    if pilot.is_copy(copy):
+        remedy = "To use its own train/ and test/ folders, such as PILOT's, set data.split=pilot."
+    return InputError(f"data.source is {copy}, which {problem}. {remedy}")
 
 
 def _names_and_sizes(folder: Path) -> str:

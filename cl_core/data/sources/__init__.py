@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from cl_core.data.benchmarks import benchmark_of, read_benchmark
+from cl_core.data.benchmarks import benchmark_of, read_benchmark, stanford_cars
 from cl_core.data.indexing.walking import Tree, account_for, walk
 from cl_core.data.progress import Report, unreported
 from cl_core.data.settings import DataSettings
@@ -20,7 +20,7 @@ from cl_core.errors import InputError
 
 READING = {"source", "split", "folders", "label_column"}
 """The settings that decide the table."""
-_NAMED = ("digits", "cifar100", "imagenet-r", "domainnet", "core50")
+_NAMED = ("digits", "cifar100", "imagenet-r", "domainnet", "core50", "cub200", "imagenet-a", "stanford-cars")
 _MANIFESTS = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
 
 
@@ -38,6 +38,9 @@ def _read(settings: DataSettings, report: Report) -> ImageTable:
     path = None if name else _existing(settings.source)
     if benchmark := benchmark_of(name, path, settings.split):
         refuse("folders", "label_column", because="is a benchmark")
+        if benchmark == "stanford-cars":
+            table = read_parquet(*stanford_cars.locate_shards(path, report), "label", report)
+            return replace(table, layout=stanford_cars.LAYOUT)
         return read_benchmark(benchmark, path, settings.split, report)
     if path is None:
         refuse("folders", "label_column", because="is built in")

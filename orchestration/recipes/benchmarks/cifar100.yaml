@@ -1,4 +1,4 @@
-description: CIFAR-100, on ViT-B/16 at 224 pixels; a 169 MB download
+description: CIFAR-100, with the official split, on ViT-B/16 at 224 pixels; a 169 MB download
 papers: true
 tasks: [5, 10, 20, 50]
 settings:

@@ -1,4 +1,4 @@
-description: 200 of DomainNet's classes over all six domains, on ViT-B/16 at 224 pixels; an 18.4 GB download
+description: 200 of DomainNet's classes over all six domains, with CPG's split, on ViT-B/16 at 224 pixels; an 18.4 GB download
 papers: true
 tasks: [10, 50, 100]
 settings:

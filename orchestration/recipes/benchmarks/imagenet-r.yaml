@@ -1,4 +1,4 @@
-description: ImageNet-R's 200 classes, on ViT-B/16 at 224 pixels; a 2.2 GB download
+description: ImageNet-R's 200 classes, with CPG's or EvoPrompt's split, on ViT-B/16 at 224 pixels; a 2.2 GB download
 papers: true
 tasks: [5, 10, 20, 50, 100]
 settings:

@@ -14,13 +14,23 @@ import pytest
 import torch
 from PIL import Image
 
-from cl_core.data.benchmarks import cifar100, core50, domainnet, imagenet_r
+from cl_core.data.benchmarks import cifar100, core50, cub200, domainnet, imagenet_a, imagenet_r, stanford_cars
 from cl_core.data.progress import unreported
 from cl_core.data.scenario import load_scenario
 from cl_core.data.table import TEST, TRAIN
 from cl_core.errors import InputError
 from orchestration.config.resolve import load_config
-from tests.image_files import contents, pixels_of, places, png, scenario_of, sizes, write_file
+from tests.image_files import (
+    contents,
+    pixels_of,
+    places,
+    png,
+    scenario_of,
+    sizes,
+    write_file,
+    write_images,
+    write_shard,
+)
 from tests.shared_data import shared
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -218,6 +228,83 @@ def test_core50_trains_on_eight_sessions_and_tests_on_three(server, monkeypatch)
     assert all(task.rows["test"] is test for task in scenario.tasks)
     shutil.unpack_archive("cache/downloads/core50_128x128.zip", "mine")
     assert contents(of_recipe("linear-probe/core50", source="mine")) == contents(scenario)
+
+
+BIRDS = [f"{name}/{name[4:]}_000{n}_796097.jpg" for name in ("017.Cardinal", "002.Laysan_Albatross") for n in range(3)]
+
+
+@pytest.fixture
+def birds(server, monkeypatch):
+    files = {f"images/{path}": png(path) for path in BIRDS}
+    files["images.txt"] = "".join(f"{number} {path}\n" for number, path in enumerate(BIRDS, 1)).encode()
+    files["train_test_split.txt"] = b"6 0\n1 0\n2 1\n3 1\n4 1\n5 1\n"
+    archive = tarred({f"CUB_200_2011/{name}": file for name, file in files.items()} | {"attributes.txt": b""}, "w:gz")
+    monkeypatch.setattr(cub200, "ARCHIVE", server.publish(cub200.ARCHIVE.name, archive))
+    shutil.unpack_archive(write_file("packed/CUB_200_2011.tgz", archive), "mine", filter="data")
+
+
+def test_cub_follows_its_official_list_in_a_download_and_in_any_copy(server, birds):
+    copies = ["packed", "packed/CUB_200_2011.tgz", "mine", "mine/CUB_200_2011"]
+    own = [contents(of_recipe("cpg/cub200-10", tasks=1, class_order="sorted", source=source)) for source in copies]
+    assert not server.asked
+    shutil.rmtree("cache")
+    scenario = of_recipe("cpg/cub200-10", tasks=1, class_order="sorted")
+    tested = [place.rpartition("images/")[2] for place in places(scenario, scenario.tasks[0].rows["test"])]
+    assert tested == [BIRDS[5], BIRDS[0]] and sizes(scenario, "train") == [4]
+    assert scenario.class_texts == ["Laysan Albatross", "Cardinal"] and own == [contents(scenario)] * 4
+
+
+@pytest.mark.parametrize("content", [b"", b"1\n", b"1 0\n", b"\xff", b"1 0\n2 1\n3 1\n4 1\n5 1\n6 yes"])
+def test_a_damaged_list_of_cub_is_named(birds, content):
+    write_file("mine/CUB_200_2011/train_test_split.txt", content)
+    with pytest.raises(InputError, match=r"train_test_split.txt should"):
+        of_recipe("cpg/cub200-10", tasks=1, source="mine")
+
+
+def test_imagenet_a_tests_every_seed_on_the_same_fifth_of_each_class(server, monkeypatch):
+    counts = dict(zip(WORDNET_IDS, (10, 3), strict=True))
+    paths = [f"{name}/0.00{n}_digital clock _ ox_0.86.jpg" for name, count in counts.items() for n in range(count)]
+    files = {f"imagenet-a/{path}": png(path) for path in paths} | {"imagenet-a/README.txt": b""}
+    monkeypatch.setattr(imagenet_a, "ARCHIVE", server.publish("imagenet-a.tar", tarred(files), "md5"))
+    data = load_config("cpg/imagenet-a-10", {"data": {"tasks": 2, "class_order": "sorted"}}).data
+    one, two = (load_scenario(data, seed) for seed in (1, 2))
+    assert (sizes(one, "train"), sizes(one, "test")) == ([8, 2], [2, 1]) and contents(one) == contents(two)
+    assert one.class_texts == ["goldfish", "great white shark"] and not one.table.notes
+
+
+def test_stanford_cars_is_its_four_shards_in_a_download_and_in_a_copy(server, monkeypatch):
+    models = ["Volvo 240 Sedan 1993", "Ram C/V Cargo Van Minivan 2012"]
+    names = [shard.name for shard in stanford_cars.SHARDS]
+    for name in [*names, "contrast-00000-of-00001.parquet"]:
+        write_shard(f"mine/data/{name}", [1, 0, 0] if "train" in name else [0, 1], models)
+    monkeypatch.setattr(stanford_cars, "SHARDS", [server.publish(n, Path("mine/data", n).read_bytes()) for n in names])
+
+    def cars(**data):
+        return of_recipe("cpg/stanford-cars-10", tasks=2, first_task=1, class_order="sorted", **data)
+
+    scenario = cars()
+    assert (scenario.class_names, sizes(scenario, "train"), sizes(scenario, "test")) == (models, [4, 2], [2, 2])
+    assert contents(cars(source="mine")) == contents(cars()) == contents(scenario) and len(server.asked) == 4
+    write_file(f"cache/downloads/{names[0]}", b"damaged")
+    with pytest.raises(InputError, match="does not have the checksum"):
+        cars()
+    Path("mine/data", names[1]).unlink()
+    with pytest.raises(InputError, match="lacks some of"):
+        cars(source="mine")
+
+
+@pytest.mark.parametrize("benchmark", ["cub200-10", "imagenet-a-10", "imagenet-r-10", "stanford-cars-10"])
+def test_pilot_s_folders_are_used_only_when_its_split_is_named(server, benchmark):
+    for split, count in (("train", 3), ("test", 1)):
+        write_images("mine", [f"{split}/{name}" for name in ("017.Cardinal", "n01443537")], count)
+    data = {"tasks": 1, "first_task": None, "class_order": "sorted"}
+    scenario = of_recipe(f"cpg/{benchmark}", **data, source="mine", split="pilot")
+    assert contents(scenario) == contents(scenario_of("mine")) and scenario.class_texts == ["Cardinal", "goldfish"]
+    with pytest.raises(InputError, match=r"set data.split=pilot"):
+        of_recipe(f"cpg/{benchmark}", **data, source="mine")
+    with pytest.raises(InputError, match="which has no download"):
+        of_recipe(f"cpg/{benchmark}", **data, split="pilot")
+    assert not server.asked
 
 
 @pytest.mark.parametrize(("benchmark", "train", "test"), [(imagenet_r, 24_000, 6_000), (domainnet, 47_532, 20_450)])

@@ -1,10 +1,13 @@
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from cl_core.data.findings import find_duplicates
+from cl_core.data.schedule import class_order
+from cl_core.data.settings import DataSettings
 from cl_core.errors import InputError
 from tests.image_files import contents, places, png, scenario_of, sizes, task_classes, write_file, write_images
 from tests.shared_data import shared
@@ -54,6 +57,18 @@ def test_the_shuffled_order_is_cpg_s(seven):
     order = list("abcdefg")
     np.random.Generator(np.random.PCG64(2024)).shuffle(order)
     assert scenario_of(seven, seed=2024, class_order="shuffled").class_names == order
+    assert scenario_of(seven, seed=1, class_order="shuffled", class_order_seed=2024).class_names == order
+    zero = scenario_of(seven, seed=0, class_order="shuffled").class_names
+    assert scenario_of(seven, seed=2024, class_order="shuffled", class_order_seed=0).class_names == zero != order
+
+
+def test_pilot_s_order_is_the_published_one_whatever_the_seed():
+    def order(seed, **settings):
+        hundred = SimpleNamespace(class_names=range(100))
+        return class_order(hundred, DataSettings(class_order="pilot", **settings), seed)
+
+    assert order(1)[:10] == [68, 56, 78, 8, 23, 84, 90, 65, 74, 76] and order(1) == order(2)
+    assert order(1, class_order_seed=0) == np.random.RandomState(0).permutation(100).tolist()
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,14 @@ def test_each_method_follows_its_own_paper():
     assert [load_config(f"vpt/{name}-10").method.temperature for name in TABLES] == [28, 30, 30]
 
 
+def test_the_later_benchmarks_have_pilot_s_order_whatever_the_method_s_paper_does():
+    for recipe in ("cpg/cub200-10", "evoprompt/imagenet-a-20", "linear-probe/stanford-cars-10"):
+        assert load_config(recipe).data.class_order == "pilot"
+        assert load_config(recipe, ["data.class_order=sorted"]).data.class_order == "sorted"
+    with pytest.raises(InputError, match=r"class_order_seed would be ignored, because data.class_order is sorted"):
+        load_config("evoprompt/cifar100-10", ["data.class_order_seed=1"])
+
+
 def test_the_common_footing_keeps_the_method_s_rate_and_the_user_s_overrides():
     config = load_config("linear-probe/cifar100-10", ["train.epochs=3", "footing=common"])
     assert (config.train.lr, config.train.epochs, config.train.batch_size) == (0.005, 3, 128)
