@@ -29,13 +29,13 @@ def moments(features: Tensor, labels: Tensor, classes: range) -> dict[str, Tenso
     }
 
 
-def fit_gaussians(totals: dict[str, Tensor], classes: range, dtype: torch.dtype) -> Gaussians:
-    """From the summed `moments`, for the classes that have an image."""
+def fit_gaussians(totals: dict[str, Tensor], classes: range, dtype: torch.dtype, ridge: float = 1e-4) -> Gaussians:
+    """From the summed `moments`, for the classes that have an image. `ridge` is added to each variance."""
     present = totals["counts"] > 0
     counts, sums, products = (totals[name][present] for name in ("counts", "sums", "products"))
     means = sums / counts[:, None]
     covariances = (products - means[:, :, None] * sums[:, None]) / (counts - 1).clamp(min=1)[:, None, None]
-    factors = torch.linalg.cholesky(covariances + 1e-4 * torch.eye(means.shape[1], dtype=means.dtype))
+    factors = torch.linalg.cholesky(covariances + ridge * torch.eye(means.shape[1], dtype=means.dtype))
     return Gaussians(torch.tensor(classes)[present], means.to(dtype), factors.to(dtype).contiguous())
 
 

@@ -20,6 +20,16 @@ METHODS = {
     "l2p": "cl_core.methods.l2p:L2P",
     "dualprompt": "cl_core.methods.dualprompt:DualPrompt",
     "coda-prompt": "cl_core.methods.coda_prompt:CodaPrompt",
+    "inflora": "cl_core.methods.inflora:InfLoRA",
+    "ranpac": "cl_core.methods.ranpac:RanPAC",
+    "ssiat": "cl_core.methods.ssiat:SSIAT",
+    "slca": "cl_core.methods.slca:SLCA",
+    "ease": "cl_core.methods.ease:EASE",
+    "sd-lora": "cl_core.methods.sd_lora:SDLoRA",
+    "lae": "cl_core.methods.lae:LAE",
+    "c-ln": "cl_core.methods.c_ln:CLN",
+    "ewc": "cl_core.methods.ewc:EWC",
+    "lwf": "cl_core.methods.lwf:LwF",
 }
 
 

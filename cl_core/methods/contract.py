@@ -38,6 +38,8 @@ class Stage:
     """Factors on the learning rate, by the start of a parameter's name. The longest match wins, and 0 freezes."""
     min_steps: int = 0
     """A small task gets more epochs until it has so many steps, but at most four times as many."""
+    part: tuple[float, float] = (0, 1)
+    """It gets only the epochs between these shares of them, each rounded down, so stages can divide `train.epochs`."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ class Method(nn.Module):
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     keeps_previous: ClassVar[bool] = False
     """Whether it needs `previous`."""
+    features_grow: ClassVar[bool] = False
+    """Whether each task makes the features wider, which rules out the closed-form classifiers."""
     caches_features: ClassVar[bool] = False
     """Whether it has `features_before`."""
     previous: Self | None

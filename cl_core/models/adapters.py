@@ -1,6 +1,6 @@
 """Small trainable modules beside a frozen backbone's layers, and how they are attached for one pass."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from types import MappingProxyType
@@ -40,7 +40,11 @@ class LowRank(nn.Module):
         self.B = nn.Parameter(torch.zeros(outputs, rank))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return F.linear(F.linear(tokens, self.A), self.B)
+        return low_rank(self.A, self.B, tokens)
+
+
+def low_rank(down: Tensor, up: Tensor, tokens: Tensor) -> Tensor:
+    return F.linear(F.linear(tokens, down), up)
 
 
 class Bottleneck(nn.Sequential):
@@ -72,6 +76,11 @@ def attached(block: nn.Module, adapters: BlockAdapters) -> Iterator[None]:
                 hooks.enter_context(start.register_forward_pre_hook(lambda _, x, stream=stream: stream.append(x[0])))
                 hooks.enter_context(end.register_forward_hook(partial(_add_branch, branch, stream)))
         yield
+
+
+def qkv_layers(blocks: Iterable[nn.Module]) -> list[Any]:
+    """Each block's fused query-key-value projection. A backbone without one is refused."""
+    return [_layer(block, "attn.qkv") for block in blocks]
 
 
 def _layer(block: nn.Module, name: str) -> nn.Module:

@@ -21,6 +21,11 @@ class GrowingMethod:
     def __init__(self, experiment: Experiment, task_count: int, device: torch.device) -> None:
         self.seed, self.device = experiment.seed, device
         self.dtype = torch.float64 if experiment.train.precision == "float64" else torch.float32
+        if experiment.classifier != "own" and find_method(experiment.method.name).features_grow:
+            raise InputError(
+                f"classifier={experiment.classifier} cannot follow {experiment.method.name}, whose features get wider "
+                "with each task. Set classifier=own."
+            )
         backbone = load_backbone(experiment.backbone)
         backbone.bf16 = uses_bf16(experiment.train.precision, device)
         backbone.tf32 = experiment.train.tf32 and device.type == "cuda" and not backbone.bf16

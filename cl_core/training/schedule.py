@@ -27,6 +27,8 @@ class Schedule:
         first = 0
         for stage in stages:
             epochs = settings.epochs if stage.epochs is None else stage.epochs
+            start, stop = (math.floor(round(share * epochs, 9)) for share in stage.part)
+            epochs = stop - start
             end = first + max(epochs, min(4 * epochs, math.ceil(stage.min_steps / max(1, self.steps_per_epoch))))
             if end > first:
                 steps = range(first * self.steps_per_epoch, end * self.steps_per_epoch)

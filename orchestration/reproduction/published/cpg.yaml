@@ -12,6 +12,10 @@ rows:  # a method and its overrides. A row that is not here is shown as publishe
   DualPrompt: dualprompt
   CODA-Prompt: coda-prompt
   EvoPrompt: evoprompt
+  LAE: lae
+  C-LN: c-ln
+  InfLoRA: inflora
+  EASE: ease
   MoE: cpg method.project_routers=false method.project_experts=false
   MoE + Hw: cpg method.project_experts=false
   MoE + Hp: cpg method.project_routers=false

@@ -5,6 +5,8 @@ rows:  # a method and its overrides. A row that is not here is shown as publishe
   FT-seq: finetune
   LP-seq: linear-probe
   NME-seq: nearest-mean
+  EWC: ewc
+  LwF: lwf
   L2P: l2p
   DualPrompt: dualprompt
   CODA-P: coda-prompt

@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 from cl_core.classifiers.class_sums import class_sums
 from cl_core.classifiers.drift import drift_sums, moved
 from cl_core.data.batches import Request
-from cl_core.methods import METHODS
+from cl_core.methods import METHODS, find_method
 from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import learner_for, tiny_config
 
@@ -27,7 +27,7 @@ def test_old_sums_become_those_of_old_features_moved_by_the_regression():
     torch.testing.assert_close(found, class_sums(regressed(old, before, after, 0.3), labels, 3))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if not find_method(name).features_grow])
 def test_the_drift_is_measured_between_the_ends_of_two_tasks(method):
     changes = {"classifier": "gaussian", "gaussian.follow_drift": True, "train.precision": "float64", "train.epochs": 1}
     learner = learner_for(tiny_config(changes | NEEDS.get(method, {}), f"{method}/digits"))

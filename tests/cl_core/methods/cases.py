@@ -14,11 +14,19 @@ _CLIP = {
     "method.refine_samples": 100,
     "method.refine_epochs": 2,
 }
+_ALIGNMENT = {"method.align_epochs": 2, "method.align_samples": 8}
 NEEDS = {
     "graft": {"method.min_gain": -100, "method.first_steps": 0},
     "coda-prompt": {"method.components": 12},
     "clip-cpg": _CLIP,
     "clip-vpt": _CLIP,
+    "inflora": {"method.rank": 2},
+    "ranpac": {"method.hidden": 4, "method.width": 8},
+    "ssiat": _ALIGNMENT | {"method.hidden": 4, "method.later_share": 1.0},
+    "slca": _ALIGNMENT,
+    "ease": {"method.hidden": 4},
+    "lae": {"method.blocks": 2},
+    "ewc": {"method.fisher_images": 3},
 }
 """What a method needs changed to fit a tiny backbone."""
 

@@ -40,6 +40,8 @@ BY_CLASS = (
     "clip-cpg",
     "evoprompt-s",
     "nearest-mean",
+    "ssiat",
+    "ease",
 )
 CASES = [*OVER_CLASSES, *(f"{case} over domains" for case in BY_CLASS)]
 ALSO_WITH_THREE = ["cpg with noise and the Gaussian classifier", "evoprompt-s", "ByLabel"]
@@ -129,6 +131,8 @@ def test_resuming_from_any_checkpoint_is_bit_identical(case):
     unbroken.run(listener)
     stage_ends = {(1, span.steps.stop) for span in unbroken.schedule(scenario.tasks[1]).spans[:-1]}
     places = {(2, 0), (1, 4), (2, 6), *stage_ends}
+    if not any(unbroken.progress.steps[1:]):
+        places |= {(0, 4), (1, 0)}
     chosen = [s for s in listener.snapshots if (s.progress.task, s.progress.step) in places]
     assert len(chosen) >= (3 if unbroken.progress.losses else 1)
 

@@ -43,6 +43,12 @@ def test_each_stage_has_the_whole_schedule_over_its_own_epochs():
     assert rates(stages, epochs=4, lr_drops=[0.5]) == pytest.approx([2] * 4 + [0.2] * 4 + [2] * 8 + [0.2] * 8)
 
 
+@pytest.mark.parametrize(("epochs", "share", "first"), [(5, 0.6, 3), (4, 0.6, 2), (1, 0.6, 0), (100, 0.29, 29)])
+def test_stages_divide_the_epochs_without_losing_one(epochs, share, first):
+    found = [len(rates([Stage(part=part)], epochs=epochs)) / 4 for part in ((0, share), (share, 1))]
+    assert found == [first, epochs - first]
+
+
 def test_a_small_task_gets_more_epochs_up_to_a_limit():
     assert [len(rates([Stage(min_steps=steps)], epochs=2)) for steps in (3, 9, 1000)] == [8, 12, 32]
 

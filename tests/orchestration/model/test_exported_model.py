@@ -37,7 +37,7 @@ def train(name, names, method="cpg", changes=None):
 @pytest.mark.usefixtures("untracked")
 @pytest.mark.parametrize(("method", "classifier"), [*((method, "own") for method in METHODS), ("cpg", "gaussian")])
 def test_three_tasks_then_export_then_learn_give_the_unbroken_four_task_model(method, classifier):
-    changes = {"classifier": classifier} | ({"method.planned_tasks": 4} if method == "coda-prompt" else {})
+    changes = {"classifier": classifier} | ({"method.planned_tasks": 4} if method in ("coda-prompt", "inflora") else {})
     unbroken = train("four", NAMES, method, changes)
     train("three", NAMES[:6], method, changes)
     old = orchestration.export("three", "old")

@@ -37,11 +37,15 @@ def test_every_cell_of_every_table_is_a_valid_recipe_with_three_seeds(name):
 
 @pytest.mark.usefixtures("without_figures")
 def test_ours_stands_beside_the_published_figure_and_tables_share_their_runs(runs, capsys):
-    cpg, lacking = reproduce("cpg-table2", rows=["vpt-cpg", "EASE"], benchmarks=["cifar100-10"])
+    cpg, lacking = reproduce("cpg-table2", rows=["vpt-cpg", "CPrompt"], benchmarks=["cifar100-10"])
     ours = [json.loads(file.read_text())["final_accuracy"] for file in runs.glob("paper-tables/trials/*/results.json")]
     assert (len(ours), cpg["seeds"], cpg["published accuracy"]) == (3, "3", "90.63 ± 0.44")
     assert cpg["accuracy"].startswith(f"{fmean(ours):.2f} ± ")
-    assert (lacking["seeds"], lacking["accuracy"], lacking["published accuracy"]) == ("published only", "-", "87.76")
+    assert (lacking["seeds"], lacking["accuracy"], lacking["published accuracy"]) == (
+        "published only",
+        "-",
+        "87.82 ± 0.21",
+    )
     output = capsys.readouterr().out
     assert f"{fmean(ours) - 90.63:+.2f}" in output
     assert "have their own backbone.name" in output

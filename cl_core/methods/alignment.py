@@ -1,0 +1,58 @@
+"""Classifier alignment, for SLCA and SSIAT: all head rows train together on draws from a Gaussian per class."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from cl_core.classifiers.replay import Gaussians, draw, fit_gaussians, moments
+from cl_core.data.scenario import Task
+from cl_core.methods.contract import MethodSettings
+from cl_core.settings import FROM_SECOND_TASK, Epochs, LearningRate
+
+
+class AlignmentSettings(MethodSettings):
+    align: bool = True
+    """After each later task, train all head rows on drawn features. It keeps a D × D matrix for every class."""
+    align_epochs: Annotated[Epochs, FROM_SECOND_TASK] = 5
+    """The epochs of that alignment, each on new draws."""
+    align_samples: Annotated[int, Field(gt=0, le=10**6), FROM_SECOND_TASK] = 256
+    """The features drawn for each class in an epoch, and the size of a batch."""
+    align_lr: Annotated[LearningRate, FROM_SECOND_TASK] = 0.01
+    """Its learning rate, for SGD under a cosine schedule."""
+
+    def ignored(self) -> dict[str, str]:
+        unused = [] if self.align else ["align_epochs", "align_samples", "align_lr"]
+        return super().ignored() | dict.fromkeys(unused, "method.align is off")
+
+
+def gaussians_to_keep(task: Task, features: Tensor, labels: Tensor, ridge: float) -> dict[str, Tensor]:
+    """The task's Gaussians, as entries `gaussians.<task>.*` for `kept`."""
+    fitted = fit_gaussians(moments(features, labels, task.classes), task.classes, features.dtype, ridge)
+    return {f"gaussians.{task.index}.{part}": value for part, value in fitted._asdict().items()}
+
+
+def kept_gaussians(kept: dict[str, Tensor], tasks: int) -> list[Gaussians]:
+    return [Gaussians(*(kept[f"gaussians.{task}.{part}"] for part in Gaussians._fields)) for task in range(tasks)]
+
+
+@torch.enable_grad()
+def aligned(
+    start: Sequence[Tensor], loss: Callable[..., Tensor], tasks: Sequence[Gaussians], settings: AlignmentSettings
+) -> list[Tensor]:
+    """Copies of the head's tensors, trained on the CPU to lower `loss(features, labels, *tensors)`."""
+    head = [tensor.detach().to("cpu", copy=True).requires_grad_() for tensor in start]
+    # Both authors' programs shrink the means of older tasks, by up to a tenth.
+    shrunk = [task._replace(means=task.means * (0.9 + 0.1 * (i + 1) / len(tasks))) for i, task in enumerate(tasks)]
+    optimizer = torch.optim.SGD(head, settings.align_lr, momentum=0.9, weight_decay=5e-4)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.align_epochs)
+    for _ in range(settings.align_epochs):
+        features, labels = draw(shrunk, settings.align_samples)
+        for chosen in torch.randperm(len(labels)).split(settings.align_samples):
+            optimizer.zero_grad()
+            loss(features[chosen], labels[chosen], *head).backward()
+            optimizer.step()
+        schedule.step()
+    return [tensor.detach() for tensor in head]

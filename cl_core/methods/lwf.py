@@ -1,0 +1,50 @@
+"""LwF (Li and Hoiem, ECCV 2016): on the new images, the old heads must answer as they did before the task."""
+
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cl_core.data.batches import Batch
+from cl_core.data.scenario import Task
+from cl_core.methods.contract import Output
+from cl_core.methods.slow_learner import SlowLearner, SlowLearnerSettings
+from cl_core.settings import FROM_SECOND_TASK, Temperature, Weight
+
+
+class LwFSettings(SlowLearnerSettings):
+    distillation: Annotated[Weight, FROM_SECOND_TASK] = 3.0
+    """λ, the weight of the cross-entropy with the teacher's probabilities."""
+    softening: Annotated[Temperature, FROM_SECOND_TASK] = 2.0
+    """In that term, the teacher's and the student's logits are also divided by this."""
+
+    def ignored(self) -> dict[str, str]:
+        return {} if self.distillation else {"softening": "method.distillation is 0"}
+
+
+class LwF(SlowLearner):
+    Settings = LwFSettings
+    settings: LwFSettings
+    keeps_previous = True
+
+    def add_task(self, task: Task) -> None:
+        super().add_task(task)
+        if self.settings.distillation:
+            self.heads.requires_grad_(True)
+
+    def forward(self, batch: Batch) -> Output:
+        features = self.backbone(batch.images)
+        if not (self.training and self.previous and self.settings.distillation):
+            return Output(features)
+        temperature = self.settings.temperature * self.settings.softening
+        with torch.no_grad():
+            teacher = self.previous.heads(self.previous(batch).features) / temperature
+        student = self.heads(features, tasks=len(self.previous.heads.layers)) / temperature
+        return Output(features, {"distillation": F.cross_entropy(student, teacher.softmax(1), reduction="none")})
+
+    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
+        weighted = {
+            name: self.settings.distillation * totals[name] / count for name in totals.keys() & {"distillation"}
+        }
+        return super().loss(totals, count) | weighted

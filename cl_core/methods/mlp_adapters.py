@@ -1,0 +1,54 @@
+"""What RanPAC, EASE and SSIAT share: an adapter beside every block's MLP, trained under a cosine head."""
+
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from cl_core.methods.contract import MethodSettings
+from cl_core.models.adapters import BlockAdapters, Bottleneck
+from cl_core.models.backbone import Backbone
+from cl_core.settings import Temperature, Units
+
+
+class AdapterSettings(MethodSettings):
+    hidden: Units = 64
+    """The units in each adapter's bottleneck."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The dropout on those units."""
+
+
+class ScratchHeadSettings(AdapterSettings):
+    temperature: Temperature = 0.1
+    """Scores are divided by this. It shapes a prediction's probability, and changes neither its label nor training."""
+    head_scale: Annotated[float, Field(gt=0, le=1e6)] = 1.0
+    """The start of σ, the learned factor on the cosines of the head that trains the adapters."""
+
+
+class AdapterSet(nn.ModuleList):
+    def __init__(self, settings: AdapterSettings, backbone: Backbone) -> None:
+        super().__init__(Bottleneck(backbone.width, settings.hidden, settings.dropout) for _ in range(backbone.depth))
+
+    def by_block(self) -> list[BlockAdapters]:
+        return [BlockAdapters(mlp=adapter) for adapter in self]
+
+
+class ScratchHead(nn.Module):
+    """Scores one task's classes by σ·cos(f, w). It serves training alone."""
+
+    def __init__(self, width: int, classes: range, scale: float) -> None:
+        super().__init__()
+        self.classes = classes
+        self.weight = nn.Parameter(torch.empty(len(classes), width).uniform_(-(width**-0.5), width**-0.5))
+        self.scale = nn.Parameter(torch.tensor(float(scale)))
+
+    def cross_entropy(self, features: Tensor, labels: Tensor) -> Tensor:
+        logits = self.scale * cosines(features, self.weight)
+        return F.cross_entropy(logits, labels - self.classes.start, reduction="none")
+
+
+def cosines(features: Tensor, rows: Tensor) -> Tensor:
+    """(n, rows)"""
+    return F.linear(F.normalize(features), F.normalize(rows))

@@ -1,0 +1,9 @@
+description: "EWC: fine-tuning with a penalty on weights that mattered (Kirkpatrick et al., PNAS 2017)"
+published: [core50]  # as EvoPrompt's paper quotes it
+settings:
+  method: {name: ewc}
+  inferred:  # SLCA's, since no settings for a ViT were found
+    train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4}
+benchmarks:
+  digits: {gaussian: {follow_drift: true}}
+  custom: {gaussian: {follow_drift: true}}

@@ -1,0 +1,19 @@
+description: "RanPAC: adapters for the first task, then ridge regression on a random layer (McDonnell et al., NeurIPS 2023)"
+published: [cifar100-10, imagenet-r-10]
+settings:
+  method: {name: ranpac}
+  train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4, lr_schedule: cosine-annealing}
+paper:
+  images: {normalize: none}
+  train: {batch_size: 48}
+benchmarks:
+  imagenet-r:
+    backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
+    inferred:  # PILOT's, since the authors tune scales and shifts here, and no adapters
+      train: {lr: 0.05, weight_decay: 0.005, batch_size: 16, epochs: 10}
+  domainnet:
+    inferred:  # from CIFAR-100
+      train: {epochs: 20}
+  cifar100-laptop: {train: {lr_drops: []}}
+  digits: {train: {lr_drops: []}, classifier: own}
+  custom: {train: {lr_drops: []}, classifier: own}

@@ -1,0 +1,17 @@
+description: "SD-LoRA: a LoRA per task, with old directions fixed and their sizes learned (Wu et al., ICLR 2025)"
+published: [cifar100-10, imagenet-r-10]
+settings:
+  method: {name: sd-lora}
+  train: {optimizer: sgd, lr: 0.008}
+paper:
+  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  backbone: {name: vit_base_patch16_224.augreg2_in21k_ft_in1k}
+benchmarks:
+  imagenet-r:
+    train: {lr: 0.01, epochs: 20}
+  domainnet:
+    inferred:  # from ImageNet-R
+      train: {lr: 0.01, epochs: 20}
+  cifar100-laptop: {train: {lr_drops: []}}
+  digits: {train: {lr_drops: []}, gaussian: {follow_drift: true}}
+  custom: {train: {lr_drops: []}, gaussian: {follow_drift: true}}

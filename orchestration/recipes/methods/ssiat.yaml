@@ -1,0 +1,17 @@
+description: "SSIAT: adapters that keep training, with shifted class means (Tan et al., CVPR 2024)"
+published: [cifar100-10, imagenet-r-10]
+settings:
+  method: {name: ssiat}
+  train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4, lr_schedule: cosine-annealing}
+paper:
+  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  train: {batch_size: 48}
+benchmarks:
+  imagenet-r:
+    train: {epochs: 20}
+  domainnet:
+    inferred:  # from ImageNet-R
+      train: {epochs: 20}
+  cifar100-laptop: {train: {lr_drops: []}}
+  digits: {train: {lr_drops: []}, classifier: own}
+  custom: {train: {lr_drops: []}, classifier: own}
