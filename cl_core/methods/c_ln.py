@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods.contract import Method, MethodSettings, Output, Stage
+from cl_core.methods.contract import Method, MethodSettings, Output, Stage, linear_in_totals
 from cl_core.models.adapters import BlockAdapters, attached
 from cl_core.models.backbone import Backbone
 
@@ -76,6 +76,7 @@ class CLN(Method):
         logits = self.scratch(features) / self.settings.temperature
         return F.cross_entropy(logits, labels - self.heads.classes[-1].start, reduction="none")
 
+    @linear_in_totals
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         return {"pull": 1 - totals["match"] / count} if "match" in totals else super().loss(totals, count)
 

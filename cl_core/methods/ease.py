@@ -68,7 +68,10 @@ class EASE(Method):
 
     def scores(self, features: Tensor) -> Tensor:
         by_set = F.normalize(features.unflatten(1, (len(self.sets), -1)), dim=2).flatten(1)
-        weight = self.weight.flatten(1)
+        weight = self.weight.clone()
+        if self.current_stage:  # the head's rows stand in until the task's prototypes are measured
+            weight[self.head.classes.start :, -1] = F.normalize(self.head.weight)
+        weight = weight.flatten(1)
         return (F.linear(by_set, weight) / self.settings.temperature).masked_fill(~weight.any(1), -torch.inf)
 
     def _classifier(self) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn.utils import parameters_to_vector
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.contract import TaskWork
+from cl_core.methods.contract import TaskWork, linear_in_totals
 from cl_core.methods.slow_learner import SlowLearner, SlowLearnerSettings
 from cl_core.settings import FROM_SECOND_TASK, Count, Weight
 
@@ -33,6 +33,7 @@ class EWC(SlowLearner):
     Settings = EWCSettings
     settings: EWCSettings
 
+    @linear_in_totals
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         parts = super().loss(totals, count)
         if self.kept:

@@ -89,7 +89,7 @@ class InfLoRA(Method):
 
             def observe(tokens: Tensor) -> Tensor:
                 rows = tokens.flatten(0, 1).to(self.A.dtype)
-                with torch.autocast(rows.device.type, enabled=False):
+                with self.backbone.full_precision(rows):
                     products[f"basis.{len(products)}"] = rows.T @ rows
                 return tokens.new_zeros(())
 

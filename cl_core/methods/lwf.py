@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.contract import Output
+from cl_core.methods.contract import Output, linear_in_totals
 from cl_core.methods.slow_learner import SlowLearner, SlowLearnerSettings
 from cl_core.settings import FROM_SECOND_TASK, Temperature, Weight
 
@@ -43,8 +43,9 @@ class LwF(SlowLearner):
         student = self.heads(features, tasks=len(self.previous.heads.layers)) / temperature
         return Output(features, {"distillation": F.cross_entropy(student, teacher.softmax(1), reduction="none")})
 
+    @linear_in_totals
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        weighted = {
-            name: self.settings.distillation * totals[name] / count for name in totals.keys() & {"distillation"}
-        }
-        return super().loss(totals, count) | weighted
+        parts = super().loss(totals, count)
+        if "distillation" in totals:
+            parts["distillation"] = self.settings.distillation * totals["distillation"] / count
+        return parts

@@ -44,9 +44,11 @@ class ScratchHead(nn.Module):
         self.weight = nn.Parameter(torch.empty(len(classes), width).uniform_(-(width**-0.5), width**-0.5))
         self.scale = nn.Parameter(torch.tensor(float(scale)))
 
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scale * cosines(features, self.weight)
+
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Tensor:
-        logits = self.scale * cosines(features, self.weight)
-        return F.cross_entropy(logits, labels - self.classes.start, reduction="none")
+        return F.cross_entropy(self(features), labels - self.classes.start, reduction="none")
 
 
 def cosines(features: Tensor, rows: Tensor) -> Tensor:

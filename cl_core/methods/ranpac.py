@@ -59,6 +59,9 @@ class RanPAC(Method):
     def forward(self, batch: Batch) -> Output:
         return Output(self.backbone(batch.images, adapters=self.adapters.by_block()))
 
+    def has_fixed_features(self) -> bool:
+        return self.current_stage is None  # only the first task has a stage
+
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Tensor:
         return self.head.cross_entropy(features, labels)
 
@@ -68,6 +71,8 @@ class RanPAC(Method):
         self.weight.copy_(weight.to(self.weight.dtype))
 
     def scores(self, features: Tensor) -> Tensor:
+        if self.current_stage:  # nothing is fitted until the first task ends
+            return self.head(features)
         scores = F.linear(F.relu(features @ self.projection), self.weight) / self.settings.temperature
         return scores.masked_fill(~self.weight.any(1), -torch.inf)
 

@@ -32,12 +32,13 @@ def settings_reference() -> str:
     for key, field in sorted(general.items(), key=lambda item: "." in item[0]):
         groups.setdefault(key.partition(".")[0] if "." in key else "General", []).append(_row(key, field))
     described: dict[str, str] = {}
+    keys: dict[str, set[str]] = {}
     for method in METHODS:
-        rows = [_row(key, field) for key, field in known_fields(Config, method).items() if key.startswith("method.")]
-        relatives = [
-            name for name, earlier in groups.items() if name in described and len(set(rows) & set(earlier)) > 4
-        ]
+        fields = {key: field for key, field in known_fields(Config, method).items() if key.startswith("method.")}
+        rows = [_row(key, field) for key, field in fields.items()]
+        relatives = [name for name in keys if keys[name] <= fields.keys() and len(set(rows) & set(groups[name])) > 4]
         title = f"method.name={method}"
+        keys[title] = set(fields)
         described[title] = f"As `{relatives[0]}`, except:\n\n" if relatives else ""
         groups[title] = [row for row in rows if not relatives or row not in groups[relatives[0]]]
     heading = "| key | default | limits | matters | meaning |\n|---|---|---|---|---|\n"

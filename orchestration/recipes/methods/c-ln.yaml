@@ -15,6 +15,9 @@ benchmarks:
     inferred:  # from ImageNet-R
       method: {head_lr_scale: 0.2}
       train: {lr: 0.005}
+  core50:
+    inferred:  # from CIFAR-100
+      train: {epochs: 5}
   cifar100-laptop: {train: {lr_drops: []}}
   digits: {train: {lr_drops: []}}
   custom: {train: {lr_drops: []}}

@@ -12,6 +12,9 @@ benchmarks:
   domainnet:
     inferred:  # from ImageNet-R
       train: {lr: 0.05, weight_decay: 0.005, batch_size: 16, epochs: 20}
+  core50:
+    inferred:  # from CIFAR-100, with EvoPrompt's epochs for this much larger set
+      train: {epochs: 5}
   cifar100-laptop: {train: {lr_drops: []}}
   digits: {train: {lr_drops: []}, classifier: own}
   custom: {train: {lr_drops: []}, classifier: own}

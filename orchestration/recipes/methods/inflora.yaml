@@ -12,6 +12,9 @@ benchmarks:
   domainnet:
     inferred:  # from ImageNet-R
       method: {energy: 0.98}
+  core50:
+    inferred:  # from CIFAR-100, with EvoPrompt's epochs for this much larger set
+      train: {epochs: 5}
   cifar100-laptop: {train: {lr_drops: []}}
   digits: {train: {lr_drops: []}, gaussian: {follow_drift: true}}
   custom: {train: {lr_drops: []}, gaussian: {follow_drift: true}}

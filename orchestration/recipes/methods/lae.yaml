@@ -15,6 +15,9 @@ benchmarks:
   domainnet:
     inferred:  # from ImageNet-R
       train: {lr: 0.00046875}
+  core50:
+    inferred:  # from CIFAR-100
+      train: {epochs: 5}
   cifar100-laptop: {train: {lr_drops: []}}
   digits: {train: {lr_drops: []}, gaussian: {follow_drift: true}}
   custom: {train: {lr_drops: []}, gaussian: {follow_drift: true}}

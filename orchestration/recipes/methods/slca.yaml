@@ -11,5 +11,11 @@ benchmarks:
     train: {lr_drops: [0.9]}
     inferred:  # the nearest to CIFAR-100's own mean and deviation, which the authors use
       images: {normalize: imagenet}
+  domainnet:
+    inferred:  # from ImageNet-R
+      train: {epochs: 50}
+  core50:
+    inferred:  # from ImageNet-R, with EvoPrompt's epochs for this much larger set
+      train: {epochs: 5}
   digits: {classifier: own}
   custom: {classifier: own}

@@ -14,6 +14,7 @@ from cl_core.errors import InputError
 from cl_core.methods.ease import completed
 from cl_core.methods.inflora import extended, free_directions
 from cl_core.methods.ranpac import PENALTIES, held_out_errors
+from cl_core.training.sequence import Listener, Next
 from tests.cl_core.methods.rival_runs import IMAGES, copied, features_of, images_of, plain_features, scramble, started
 from tests.tiny import KeepEverySnapshot, assert_identical
 
@@ -48,6 +49,23 @@ def test_new_modules_change_no_feature_and_training_changes_only_them(name):
 def test_settings_that_cannot_work_are_refused_before_training(name, changes, message):
     with pytest.raises(InputError, match=message):
         started(name, changes)
+
+
+@pytest.mark.parametrize("name", ["ranpac", "ease", "slca"])
+def test_within_a_task_the_training_head_scores_until_the_classifier_is_fitted(name):
+    learner, method = started(name, {"train.evaluate_steps": 1})
+    seen, listener = [], Listener()
+
+    def compare(progress):
+        features = features_of(method)
+        head = method.heads if name == "slca" else method.head
+        seen.append(torch.equal(*(score(features).diff().sign() for score in (method.scores, head))))
+        method.train()
+        return Next.CONTINUE
+
+    listener.advanced = compare
+    learner.run(listener, through_task=1)
+    assert (seen, len(learner.progress.within_tasks)) == ([True, True], 2)
 
 
 def test_infloras_update_reads_the_leading_new_inputs_and_no_old_one():

@@ -6,6 +6,7 @@ After a change that is meant to move them, store them again: `python -m tests.cl
 import json
 import sys
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,7 @@ def curve(method):
     experiment = Experiment(**nest(SETTINGS | {"method.name": method} | NEEDS.get(method, {})))
     learner = Learner(experiment, scenario_of(experiment))
     learner.run()
-    losses = [sum(filter(None, parts)) for parts in zip(*learner.progress.losses.values(), strict=True)]
+    losses = [sum(filter(None, parts)) for parts in zip_longest(*learner.progress.losses.values())]
     return [*losses, sum(value.abs().sum().item() for value in learner.model.weights().values())]
 
 
