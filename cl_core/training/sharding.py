@@ -57,12 +57,12 @@ class ShardedImages:
     def share_of(self, items: np.ndarray) -> np.ndarray:
         return items[self.collectives.share(len(items))]
 
-    def in_batches(self, groups: Iterable[np.ndarray], batch_size: int, seed: int | None = None) -> Iterator[Batch]:
-        """The groups of rows in one read. No batch spans two groups. A `seed` asks for augmented views."""
+    def in_batches(
+        self, groups: Iterable[np.ndarray], batch_size: int, seeds: Mapping[int, int] | None = None
+    ) -> Iterator[Batch]:
+        """The groups of rows in one read. No batch spans two groups. `seeds`, by row, ask for augmented views."""
         parts = [tuple(rows[i : i + batch_size].tolist()) for rows in groups for i in range(0, len(rows), batch_size)]
-        return self.reader.read(
-            [Request(part, () if seed is None else tuple(derive_seed(seed, row) for row in part)) for part in parts]
-        )
+        return self.reader.read([Request(part, tuple(seeds[row] for row in part) if seeds else ()) for part in parts])
 
     def totals(self, own: dict[str, Tensor]) -> dict[str, Tensor]:
         """This worker's sums added to the others', on the CPU."""
@@ -109,4 +109,6 @@ class ShardedImages:
     def _own_batches(self, rows: np.ndarray, batch_size: int, seed: int | None = None) -> Iterator[Batch]:
         """This worker's share of the rows, or a stand-in if it has none."""
         mine = self.share_of(rows)
-        return self.in_batches([mine if len(mine) else rows[:1]], batch_size, seed)
+        # By place in the task, as in training: the same images have other rows when they are added to a model.
+        seeds = None if seed is None else {row: derive_seed(seed, place) for place, row in enumerate(rows.tolist())}
+        return self.in_batches([mine if len(mine) else rows[:1]], batch_size, seeds)

@@ -8,6 +8,7 @@ from cl_core.classifiers.drift import drift_sums, moved
 from cl_core.data.batches import Request
 from cl_core.methods import METHODS, find_method
 from tests.cl_core.methods.cases import NEEDS
+from tests.shallow import shallow
 from tests.tiny import learner_for, tiny_config
 
 
@@ -30,7 +31,7 @@ def test_old_sums_become_those_of_old_features_moved_by_the_regression():
 @pytest.mark.parametrize("method", [name for name in METHODS if not find_method(name).features_grow])
 def test_the_drift_is_measured_between_the_ends_of_two_tasks(method):
     changes = {"classifier": "gaussian", "gaussian.follow_drift": True, "train.precision": "float64", "train.epochs": 1}
-    learner = learner_for(tiny_config(changes | NEEDS.get(method, {}), f"{method}/digits"))
+    learner = learner_for(tiny_config(changes | shallow(method) | NEEDS.get(method, {}), f"{method}/digits"))
     requests = [Request(tuple(task.rows["train"].tolist())) for task in learner.scenario.tasks[:2]]
     first, second = learner.model.reader(learner.scenario).read(requests)
 
