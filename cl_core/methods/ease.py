@@ -1,7 +1,7 @@
 """EASE (Zhou et al., CVPR 2024): each task trains adapters of its own, and classes have a prototype under each set."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -22,7 +22,7 @@ class EASESettings(ScratchHeadSettings):
 
 
 class EASE(Method):
-    """In evaluation, the features under all sets of adapters stand side by side. `weight` (classes, sets, D) scores them.
+    """In evaluation, the features under all adapter sets stand side by side. `weight` (classes, sets, D) scores them.
 
     `kept` holds each task's `labels.<task>` and the `prototypes.<task>` (classes, task + 1, D) that it measured.
     """
@@ -34,7 +34,7 @@ class EASE(Method):
 
     def __init__(self, settings: EASESettings, backbone: Backbone, task_count: int) -> None:
         super().__init__(settings, backbone, task_count)
-        self.sets = nn.ModuleList()
+        self.sets: Any = nn.ModuleList()
         self.register_buffer("weight", torch.zeros(0, 0, backbone.width))
 
     def add_task(self, task: Task) -> None:

@@ -56,7 +56,7 @@ class LAE(Method):
         self.slow = nn.ModuleList()
 
     def add_task(self, task: Task) -> None:
-        self.heads.add(task.classes, lambda weight: nn.init.normal_(weight, std=0.001))
+        self.heads.add_initialized(task.classes, lambda weight: nn.init.normal_(weight, std=0.001))
         if task.index == 1:
             self.slow = copy.deepcopy(self.live).requires_grad_(False)
 

@@ -40,7 +40,7 @@ class LwF(SlowLearner):
         temperature = self.settings.temperature * self.settings.softening
         with torch.no_grad():
             teacher = self.previous.heads(self.previous(batch).features) / temperature
-        student = self.heads(features, tasks=len(self.previous.heads.layers)) / temperature
+        student = self.heads.earlier(features) / temperature
         return Output(features, {"distillation": F.cross_entropy(student, teacher.softmax(1), reduction="none")})
 
     @linear_in_totals

@@ -34,7 +34,7 @@ class SDLoRA(Method):
     def add_task(self, task: Task) -> None:
         blocks, width, rank = self.backbone.depth, self.backbone.width, self.settings.rank
         self.requires_grad_(False)
-        self.heads.add(task.classes, lambda weight: nn.init.kaiming_uniform_(weight, nonlinearity="linear"))
+        self.heads.add_initialized(task.classes, lambda weight: nn.init.kaiming_uniform_(weight, nonlinearity="linear"))
         self.A.append(torch.empty(blocks, 2, rank, width).uniform_(-(width**-0.5), width**-0.5))
         self.B.append(torch.zeros(blocks, 2, self.outputs, rank))
         self.magnitudes = nn.Parameter(torch.full((task.index + 1,), _FIRST_MAGNITUDE))

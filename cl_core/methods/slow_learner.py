@@ -20,7 +20,7 @@ class SlowLearner(Finetune):
     Settings = SlowLearnerSettings
 
     def add_task(self, task: Task) -> None:
-        self.heads.add(task.classes, lambda weight: nn.init.trunc_normal_(weight, std=0.02))
+        self.heads.add_initialized(task.classes, lambda weight: nn.init.trunc_normal_(weight, std=0.02))
 
     def stages(self, task: Task) -> Sequence[Stage]:
         return [Stage(lr_scale={"backbone": self.settings.backbone_lr_scale})]

@@ -15,23 +15,28 @@ class TaskHeads(nn.Module):
         self.layers = nn.ModuleList()
         self.classes: list[range] = []
 
-    def add(self, classes: range, initialize: Callable[[Tensor], object] | None = None) -> None:
-        """`initialize` draws the weights in place of PyTorch's default, and the biases then start at zero."""
+    def add(self, classes: range) -> None:
         self.requires_grad_(False)
-        layer = nn.Linear(self.width, len(classes))
-        if initialize:
-            initialize(layer.weight)
-            nn.init.zeros_(layer.bias)
-        self.layers.append(layer)
+        self.layers.append(nn.Linear(self.width, len(classes)))
         self.classes.append(classes)
+
+    def add_initialized(self, classes: range, initialize: Callable[[Tensor], object]) -> None:
+        """Add a head whose weights `initialize` draws, and whose biases are zero."""
+        self.add(classes)
+        initialize(self.layers[-1].get_parameter("weight"))
+        nn.init.zeros_(self.layers[-1].get_parameter("bias"))
 
     def newest(self, features: Tensor) -> Tensor:
         """Logits (n, the newest task's classes)."""
         return self.layers[-1](features)
 
-    def forward(self, features: Tensor, tasks: int | None = None) -> Tensor:
-        """Logits (n, all classes seen), or those of the first so many `tasks`. Heads of the same classes are averaged."""
-        return self._joined([layer(features) for layer in list(self.layers)[:tasks]], dim=1)
+    def forward(self, features: Tensor) -> Tensor:
+        """Logits (n, all classes seen). Where tasks are domains of the same classes, their heads are averaged."""
+        return self._joined([layer(features) for layer in self.layers], dim=1)
+
+    def earlier(self, features: Tensor) -> Tensor:
+        """The same without the newest head."""
+        return self._joined([layer(features) for layer in list(self.layers)[:-1]], dim=1)
 
     def by_class(self) -> tuple[Tensor, Tensor]:
         """The weights (classes seen, width) and biases of the one layer that gives the same logits."""
