@@ -128,7 +128,7 @@ class Executor:
             ranking = Ranking(record, root)
             folders, leading = ranking.folders(), ranking.tables()
         tables, notes = write_report(", ".join(names), folders, out, leading)
-        terminal.table(tables[0].headings, tables[0].rows)
+        terminal.wide_table(tables[0].headings, tables[0].rows)
         for note in notes:
             terminal.warn(note)
         under = "report" if len(names) == 1 else f"report-{out.path.split('/')[-1]}"

@@ -18,6 +18,7 @@ from orchestration.cluster.remote import Remote
 from orchestration.console.terminal import Terminal
 from orchestration.storage.store import Location, Store
 from orchestration.tracking.backend import ENVIRONMENT, default_database, follow_storage, tracking_uri
+from orchestration.tracking.view import results_page
 
 _HOST = "127.0.0.1"
 
@@ -38,7 +39,8 @@ def ui(
         uri = tracking_uri(store)
         if uri.startswith(("http://", "https://")):
             parts = urlsplit(uri)
-            _announce(terminal, parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), browser)
+            address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
+            _announce(terminal, f"{address}/{results_page(uri)}", browser)
             return
         if importlib.util.find_spec("mlflow") is None:
             raise InputError("MLflow is not installed. Install it; `perennial resume NAME` then sends it a run.")
@@ -61,7 +63,8 @@ def _serve(server: "subprocess.Popen[bytes]", port: int, terminal: Terminal, bro
         while server.poll() is None and not _answers(port):
             time.sleep(0.2)
         if server.poll() is None:
-            _announce(terminal, f"http://{_HOST}:{port}/#/experiments?workflowType=machine_learning", browser)
+            address = f"http://{_HOST}:{port}"
+            _announce(terminal, f"{address}/{results_page(address)}", browser)
         server.wait()
     finally:
         _end(server)

@@ -155,7 +155,7 @@ class _Comparison:
         session, terminal = self.session, self.session.terminal
         ranking = Ranking(self.record, session.root)
         table = ranking.table()
-        terminal.table(table.headings, table.rows)
+        terminal.wide_table(table.headings, table.rows)
         terminal.say(table.caption)
         session.tracker.sync(final=True)
         if runs := ranking.runs():

@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import Self, TextIO
 
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
 from orchestration.console.formats import short_path
+
+_GAP = 3
+"""Characters between two columns."""
 
 
 class Terminal:
@@ -41,9 +45,29 @@ class Terminal:
             self.say(f"warning: {text}")
 
     def table(self, headings: Sequence[str], rows: Sequence[Sequence[str]], *, figures: bool = True) -> None:
+        self._print_table(headings, rows, figures, [None] * len(headings))
+
+    def wide_table(self, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        """Print a table of figures in as many parts as it takes to break no figure. Each has the first column."""
+        if not self.console.is_terminal:
+            return self.table(headings, rows)
+        widths = [max(map(cell_len, [*text.split(), *(row[at] for row in rows)])) for at, text in enumerate(headings)]
+        parts = [[0]]
+        for column in range(1, len(headings)):
+            if len(parts[-1]) > 1 and sum(widths[at] + _GAP for at in (*parts[-1], column)) > self.console.width:
+                parts.append([0])
+            parts[-1].append(column)
+        for part in parts:
+            cells = [[row[at] for at in part] for row in rows]
+            self._print_table([headings[at] for at in part], cells, True, [widths[at] for at in part])
+
+    def _print_table(
+        self, headings: Sequence[str], rows: Sequence[Sequence[str]], figures: bool, widths: Sequence[int | None]
+    ) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-        for position, heading in enumerate(headings):
-            table.add_column(Text(heading), justify="right" if figures and position else "left", overflow="fold")
+        for position, (heading, width) in enumerate(zip(headings, widths, strict=True)):
+            side: JustifyMethod = "right" if figures and position else "left"
+            table.add_column(Text(heading), justify=side, overflow="fold", width=width)
         for row in rows:
             table.add_row(*map(Text, row))
         if not self.console.is_terminal:

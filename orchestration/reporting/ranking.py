@@ -100,7 +100,7 @@ class Ranking:
         differences = [ours - theirs for ours, theirs in pairs if ours is not None]
         if recipe == self.record.baseline or not differences:
             return "-"
-        return ("+" if fmean(differences) >= 0 else "") + mean_and_deviation(differences)
+        return ("-" if round(fmean(differences), 2) < 0 else "+") + mean_and_deviation(differences).removeprefix("-")
 
 
 def _figures(results: dict[str, Any], folder: Folder) -> Figures:

@@ -31,6 +31,10 @@ def tracking_uri(store: Store) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(default_database(store))
 
 
+def experiment_name() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "perennial"
+
+
 def import_mlflow() -> Any:
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
@@ -44,7 +48,7 @@ def import_mlflow() -> Any:
 
 def connect(store: Store) -> tuple[Any, str]:
     """Return an MLflow client and the id of the experiment, creating the database and the experiment if needed."""
-    uri, name = tracking_uri(store), os.environ.get("MLFLOW_EXPERIMENT_NAME") or "perennial"
+    uri, name = tracking_uri(store), experiment_name()
     if uri.partition("://")[0] == "databricks" and not name.startswith("/"):
         raise ValueError(f"on Databricks, the experiment name must be an absolute path, and {name!r} is not")
     # A server decides where artifacts go. A bare database would put them under the working directory.
@@ -56,7 +60,7 @@ def connect(store: Store) -> tuple[Any, str]:
             if not database.exists() or not database.stat().st_size:
                 create_database(database)
             follow_storage(store)
-        client = _client(uri)
+        client = open_client(uri)
         experiment = client.get_experiment_by_name(name)
         if experiment is not None:
             if experiment.lifecycle_stage != "deleted":
@@ -76,7 +80,7 @@ def create_database(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mlflow-") as folder:
         draft = Path(folder, path.name)
-        _client(sqlite_uri(draft)).search_experiments(max_results=1)
+        open_client(sqlite_uri(draft)).search_experiments(max_results=1)
         draft.replace(path)
 
 
@@ -101,7 +105,7 @@ def artifact_folder(store: Store) -> Path:
     return store.local / "mlartifacts"
 
 
-def _client(uri: str) -> Any:
+def open_client(uri: str) -> Any:
     if uri.startswith("sqlite:"):  # a pooled connection would go on writing to a file that was moved or replaced
         os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
     return import_mlflow().MlflowClient(uri)

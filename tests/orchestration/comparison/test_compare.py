@@ -1,10 +1,13 @@
+import io
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
+from rich.console import Console
 
 import orchestration
 from orchestration import InputError, TrainingFailed
@@ -12,6 +15,7 @@ from orchestration.cli import main
 from orchestration.comparison.entries import plan_entries
 from orchestration.config.layers import Layer, override_layer
 from orchestration.config.resolve import load_config, resolve
+from orchestration.console.terminal import Terminal
 from orchestration.tracking.tracker import Tracker
 from tests.commands import arm, last_checkpoint, tiny_words
 from tests.image_files import png, write_file
@@ -175,6 +179,16 @@ def test_a_search_goes_on_to_the_same_points_after_a_break():
     file.write_text(json.dumps(record))
     assert orchestration.resume("c")["chosen"] == chosen
     assert [row["name"] for row in orchestration.status("c")] == names and len(names) == 3
+
+
+def test_a_narrow_terminal_gets_the_table_in_parts_with_every_figure_whole():
+    headings = ["recipe", *(f"average incremental accuracy {column}" for column in range(10))]
+    figures = [f"+{column}1.67 ± 17.07" for column in range(10)]
+    with Terminal() as terminal:
+        terminal.console = Console(file=io.StringIO(), force_terminal=True, width=80)
+        terminal.wide_table(headings, [["nearest-mean", *figures]])
+        lines = [line for line in terminal.console.file.getvalue().splitlines() if "nearest-mean" in line]
+    assert len(lines) > 1 and re.findall(r"\S+ ± \S+", " ".join(lines)) == figures
 
 
 def test_each_recipe_searches_the_keys_that_it_has():

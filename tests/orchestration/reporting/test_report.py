@@ -1,5 +1,4 @@
 import csv
-import os
 import shutil
 from pathlib import Path
 from statistics import fmean, stdev
@@ -11,6 +10,7 @@ from orchestration.console.formats import csv_table, latex_table, markdown_table
 from orchestration.reporting.groups import gather, run_folders
 from orchestration.storage.record import RECORD
 from orchestration.storage.store import Store
+from tests.browser import browser_page
 from tests.commands import Tracked
 from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
 from tests.tiny import TINY
@@ -74,12 +74,8 @@ def test_every_figure_is_a_png_and_a_pdf_and_mlflow_has_the_report(reported):
 
 
 def test_a_browser_shows_the_page_with_no_error_no_request_and_names_as_text(reported):
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        page, problems, requests = playwright.chromium.launch(executable_path=chromium).new_page(), [], []
+    with browser_page() as page:
+        problems, requests = [], []
         page.on("console", lambda message: problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("request", lambda request: requests.append(request.url))

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import signal
 import socket
@@ -14,7 +15,8 @@ from safetensors.torch import load_file
 import orchestration
 from orchestration.config.layers import flatten
 from orchestration.storage.provenance import git_commit
-from tests.commands import Tracked, finish, last_checkpoint, start, wait_until
+from tests.browser import browser_page
+from tests.commands import Tracked, finish, last_checkpoint, start
 from tests.tiny import TINY, learned, tiny_config
 
 
@@ -77,8 +79,20 @@ def test_a_lost_store_is_rebuilt_from_the_run_folder_wherever_that_is(tmp_path, 
     assert Tracked("elsewhere").histories("η 'x' [b]") == before
 
 
+def figures_at_the_link_of_ui(tracked, capsys):
+    """The accuracy and forgetting that a browser shows for the run `a`, even as a sweep's trial."""
+    run = tracked.runs["a"].info
+    tracked.client.set_tag(run.run_id, "mlflow.parentRunId", tracked.client.create_run(run.experiment_id).info.run_id)
+    capsys.readouterr()
+    orchestration.ui(browser=False)
+    with browser_page() as page:
+        page.goto(capsys.readouterr().out.split()[-1], timeout=300_000)
+        cells = (f'.ag-cell[col-id="metrics.`test/{key}`"]' for key in ("final_accuracy", "forgetting"))
+        return [float(page.locator(cell, has_text=re.compile("[0-9]")).inner_text(timeout=300_000)) for cell in cells]
+
+
 @pytest.mark.slow
-def test_a_server_that_is_down_costs_no_training_and_catches_up(runs, tmp_path, monkeypatch, capsys):
+def test_a_server_that_is_down_costs_no_training_catches_up_and_lists_the_results(runs, tmp_path, monkeypatch, capsys):
     port = free_port()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
     results = run()
@@ -86,7 +100,7 @@ def test_a_server_that_is_down_costs_no_training_and_catches_up(runs, tmp_path, 
 
     server = start("ui", "--port", str(port), "--no-browser", env={"MLFLOW_TRACKING_URI": ""})
     try:
-        wait_until(lambda: answers(port), server)
+        assert any(f"MLflow is at http://127.0.0.1:{port}/" in line for line in server.stdout)
         family = psutil.Process(server.pid).children(recursive=True)
         listening = {c.laddr.ip for child in family for c in child.net_connections() if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
@@ -94,10 +108,11 @@ def test_a_server_that_is_down_costs_no_training_and_catches_up(runs, tmp_path, 
         tracked = Tracked()
         assert tracked.history("a", "test/final_accuracy") == list(enumerate(results["accuracy_by_stage"], start=1))
         assert "covariances.safetensors" in tracked.artifacts("a", "tasks/003")
+        shown = figures_at_the_link_of_ui(tracked, capsys)
+        assert shown == pytest.approx([results["final_accuracy"], results["forgetting"]], abs=0.01)
     finally:
         server.send_signal(signal.SIGTERM)
-        output = finish(server, 130)
-    assert f"http://127.0.0.1:{port}" in output
+        finish(server, 130)
     assert not answers(port)
 
 
