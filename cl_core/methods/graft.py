@@ -19,6 +19,7 @@ from cl_core.precision import to_float64
 from cl_core.settings import FROM_SECOND_TASK, Temperature, Weight
 
 _MOST_HELD_OUT_PER_CLASS = 10
+_ENOUGH_PATCHES = 64
 
 
 class GraftSettings(MethodSettings):
@@ -28,8 +29,15 @@ class GraftSettings(MethodSettings):
     """The rank of each layer's update."""
     protection: Annotated[Weight, FROM_SECOND_TASK] = 20.0
     """γ: how strongly updates are damped along old tasks' inputs. 0 protects nothing."""
-    distillation: Annotated[Weight, FROM_SECOND_TASK] = 2.0
+    distillation: Annotated[Weight, FROM_SECOND_TASK] = 1.0
     """The weight of the loss on features that turn away from those before the task."""
+    ramp: Annotated[float, Field(ge=0, le=1), FROM_SECOND_TASK] = 0.2
+    """Protection and distillation reach their full strength after this share of the planned tasks."""
+    teacher_size: Annotated[int, Field(ge=0, le=2048)] = 112
+    """Smaller images, if they have under 64 patches, are enlarged to this side for the pretrained backbone, whose
+    features the update then learns to give. 0 has no such teacher."""
+    teaching: Weight = 5.0
+    """The weight of the loss on features that turn away from the teacher's."""
     train_later_tasks: Annotated[bool, FROM_SECOND_TASK] = True
     """Off adapts the backbone to the first task alone, and later tasks only add their class means."""
     shift: Annotated[float, Field(ge=0, le=0.5)] = 0.1
@@ -38,13 +46,15 @@ class GraftSettings(MethodSettings):
     """A first task with fewer steps than this gets up to four times the epochs."""
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """The share of each class's training images, 1 to 10 of them, that judges the update instead of training it.
-    0 merges every update."""
-    min_gain: Annotated[float, Field(ge=-100, le=100)] = 0.5
-    """An update is dropped unless those images' true classes gain so many points of probability on average."""
+    0 merges every update, and so does a teacher."""
+    min_gain: Annotated[float, Field(ge=-100, le=100)] = 0.1
+    """An update is dropped unless those images' true classes gain so many points of probability, as a mean less its
+    standard error."""
 
     def ignored(self) -> dict[str, str]:
-        later = [] if self.train_later_tasks else ["protection", "distillation"]
+        later = [] if self.train_later_tasks else ["protection", "distillation", "ramp"]
         reasons = dict.fromkeys(later, "method.train_later_tasks is off")
+        reasons |= {} if self.teacher_size else {"teaching": "method.teacher_size is 0"}
         return reasons | ({} if self.held_out else {"min_gain": "method.held_out is 0"})
 
 
@@ -74,8 +84,13 @@ class Graft(Method):
         self.register_buffer("sums", torch.zeros(0, backbone.width))
         self.register_buffer("counts", torch.zeros(0))
         self._ending: dict[str, Tensor] = {}
+        self._has_teacher = backbone.image_size < settings.teacher_size and backbone.patches < _ENOUGH_PATCHES
+        # A task's few classes cannot show what the teacher gives to all others.
+        self._held_out_share = 0 if self._has_teacher else settings.held_out
 
     def add_task(self, task: Task) -> None:
+        # Early updates adapt the backbone to the kind of image, which serves the many classes still to come.
+        self._strength = min(1.0, task.index / max(1.0, self.settings.ramp * self.task_count))
         added = task.classes.stop - len(self.counts)
         self.sums, self.counts = F.pad(self.sums, (0, 0, 0, added)), F.pad(self.counts, (0, added))
 
@@ -89,12 +104,14 @@ class Graft(Method):
             return
         rows = torch.tensor(sorted(task.rows["train"].tolist()))
         found = work.collect(lambda batch: {"features": self(batch).features, "labels": batch.labels}, rows.tolist())
-        held_out = hold_out(found["labels"], self.settings.held_out)
+        held_out = hold_out(found["labels"], self._held_out_share)
         self.kept |= {f"task.{name}": value for name, value in (found | {"rows": rows, "held_out": held_out}).items()}
         self._add_to_means(self._class_sums(found["features"][~held_out], found["labels"][~held_out]))
+        if self._has_teacher:
+            self.kept["task.taught"] = self._teacher_features(work, rows)
         self.A.copy_(torch.randn(self.A.shape, dtype=self.A.dtype) / math.sqrt(self.backbone.width))
         if "covariance" in self.kept:
-            gamma = self.settings.protection
+            gamma = self.settings.protection * self._strength**2
             self.kept["task.damping"] = work.compute_once(lambda: damping(self.kept["covariance"], gamma))
 
     def forward(self, batch: Batch) -> Output:
@@ -107,14 +124,17 @@ class Graft(Method):
             return Output(features)
         before, held_out = (_of_batch(self.kept, name, batch) for name in ("task.features", "task.held_out"))
         features = torch.where(held_out[:, None], features.detach(), features)
-        return Output(features, {"distillation": 1 - F.cosine_similarity(features, before)})
+        terms = {"distillation": 1 - F.cosine_similarity(features, before)}
+        if "task.taught" in self.kept:
+            terms["teaching"] = 1 - F.cosine_similarity(features, _of_batch(self.kept, "task.taught", batch))
+        return Output(features, terms)
 
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(self.scores(features), labels, reduction="none")
 
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        weight = self.settings.distillation if "covariance" in self.kept else 0.0
-        return super().loss(totals, count) | {"distillation": weight * totals["distillation"] / count}
+        weights = {"distillation": self.settings.distillation * self._strength, "teaching": self.settings.teaching}
+        return {name: weights.get(name, 1) * total / count for name, total in totals.items()}
 
     def scores(self, features: Tensor) -> Tensor:
         return centred_cosines(features, self.sums, self.counts) / self.settings.temperature
@@ -159,6 +179,17 @@ class Graft(Method):
     def _trains(self, task: Task) -> bool:
         return len(task.classes) > 1 and (task.index == 0 or self.settings.train_later_tasks)
 
+    def _teacher_features(self, work: TaskWork, rows: Tensor) -> Tensor:
+        teacher = self.backbone.pretrained_at(self.settings.teacher_size).to(self.A)
+        teacher.bf16, teacher.tf32 = self.backbone.bf16, self.backbone.tf32
+
+        def measure(batch: Batch) -> dict[str, Tensor]:
+            enlarged = F.interpolate(batch.images, teacher.image_size, mode="bicubic")
+            share = max(1, len(enlarged) * self.backbone.patches // teacher.patches)  # as many tokens as the batch has
+            return {"features": torch.cat([teacher(images) for images in enlarged.split(share)])}
+
+        return work.collect(measure, rows.tolist())["features"]
+
     def _down(self) -> Tensor:
         """A·P"""
         if "task.damping" not in self.kept:
@@ -198,20 +229,21 @@ class Graft(Method):
         self.counts += totals["counts"].to(self.counts)
 
     def _gain(self, before: dict[str, Tensor], after: dict[str, Tensor]) -> Tensor:
-        """In points of the held-out images' true classes' probability, under class means that leave them out."""
+        """The held-out images' mean gain less its standard error, under class means that leave them out."""
         held_out = self._ending["task.held_out"]
         labels, counts = self._ending["task.labels"][held_out], self.counts.cpu() + before["counts"]
 
         def probability(features: Tensor, sums: Tensor) -> Tensor:
             logits = centred_cosines(features.double(), self.sums.cpu() + sums, counts) / self.settings.temperature
-            return 100 * logits.softmax(1).gather(1, labels[:, None]).mean()
+            return 100 * logits.softmax(1).gather(1, labels[:, None])
 
         now = probability(after["held_out"], after["sums"] - self._class_sums(after["held_out"], labels)["sums"])
-        return now - probability(self._ending["task.features"][held_out], before["sums"])
+        gains = now - probability(self._ending["task.features"][held_out], before["sums"])
+        return gains.mean() - (gains.std() / math.sqrt(len(gains)) if len(gains) > 1 else gains.abs().sum())
 
     def _merged(self) -> bool:
         """With a single image a class, nothing can vouch for the update."""
-        return not self.settings.held_out or float(self.kept.get("gain", -math.inf)) >= self.settings.min_gain
+        return not self._held_out_share or float(self.kept.get("gain", -math.inf)) >= self.settings.min_gain
 
 
 def damping(covariances: Tensor, gamma: float) -> Tensor:

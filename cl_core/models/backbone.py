@@ -41,6 +41,8 @@ class Backbone(nn.Module):
     """
 
     rope: Tensor | None
+    pretrained_at: Callable[[int], "Backbone"]
+    """Loads another copy, with the pretrained weights, for images of this side."""
 
     def __init__(self, vit: Any, image_size: int, mean: Channels, std: Channels) -> None:
         from timm.layers import Attention

@@ -39,6 +39,7 @@ def load_backbone(settings: BackboneSettings) -> Backbone:
         backbone = located.architecture.build(located.weights, settings.image_size)
     if settings.pooling == "class-token":
         backbone.pooling = None
+    backbone.pretrained_at = lambda side: load_backbone(settings.model_copy(update={"image_size": side}))
     return backbone
 
 

@@ -28,7 +28,7 @@ OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
     "cpg with the ridge head and cheaper steps": ("cpg", CHEAPER | {"classifier": "ridge", "ridge.width": 50}),
     "cpg following drift": ("cpg", {"classifier": "gaussian", "gaussian.follow_drift": True}),
     "dualprompt following drift": ("dualprompt", {"classifier": "gaussian", "gaussian.follow_drift": True}),
-    "graft with its classifier": ("graft", {"method.min_gain": 0}),
+    "graft with its classifier": ("graft", {"method.min_gain": 0, "method.teacher_size": 0}),
     "the documented example": ("linear-probe", {"method.name": "examples.steady_prompt:SteadyPrompt"}),
     **{case: ("linear-probe", settings) for case, settings in own.SETTINGS.items()},
 }

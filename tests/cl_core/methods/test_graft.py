@@ -12,7 +12,7 @@ from cl_core.models.loading import load_backbone
 from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import TINY, KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config
 
-EXACT = NEEDS["graft"] | {"train.precision": "float64"}
+EXACT = NEEDS["graft"] | {"train.precision": "float64", "method.teacher_size": 0}
 BATCH = Batch(torch.randn(5, 3, 32, 32, generator=torch.Generator().manual_seed(0)).double(), torch.zeros(5))
 
 
@@ -33,8 +33,8 @@ def snapshots():
     return {(snapshot.progress.task, snapshot.progress.step): snapshot for snapshot in listener.snapshots}
 
 
-def restored(snapshot):
-    learner = learner_for(config_with())
+def restored(snapshot, changes=None):
+    learner = learner_for(config_with(changes))
     learner.restore(snapshot)
     learner.model.method.eval()
     return learner
@@ -113,12 +113,12 @@ def test_the_loss_is_the_cosine_cross_entropy_and_the_distillation_and_skips_hel
     cosines = F.cosine_similarity(output.features[:, None] - means.mean(0), means - means.mean(0), dim=2)
     torch.testing.assert_close(parts["cross_entropy"], F.cross_entropy(16 * cosines, batch.labels))
     turned = 1 - F.cosine_similarity(output.features, before)
-    torch.testing.assert_close(parts["distillation"], 2 * turned.mean())
+    torch.testing.assert_close(parts["distillation"], turned.mean())
     assert held_out.sum() == 2
     assert not torch.autograd.grad(terms["cross_entropy"][held_out].sum(), method.A)[0].any()
 
 
-def test_the_gain_is_that_of_the_held_out_images_under_the_other_images_means(snapshots):
+def test_the_gain_is_the_held_out_images_mean_less_its_standard_error(snapshots):
     during, after = restored(snapshots[0, 6]), restored(snapshots[1, 0]).model.method
     kept, batch = during.model.method.kept, training_images(during, during.scenario.tasks[0])
     held_out = torch.isin(torch.tensor(batch.rows), kept["task.rows"][kept["task.held_out"]])
@@ -127,10 +127,51 @@ def test_the_gain_is_that_of_the_held_out_images_under_the_other_images_means(sn
         features = vit(batch.images)
         means = torch.stack([features[~held_out & (batch.labels == label)].mean(0) for label in range(2)])
         cosines = F.cosine_similarity(features[:, None] - means.mean(0), means - means.mean(0), dim=2)
-        return 100 * (16 * cosines).softmax(1)[torch.arange(14), batch.labels][held_out].mean().item()
+        return 100 * (16 * cosines).softmax(1)[torch.arange(14), batch.labels][held_out].numpy()
 
-    expected = probability(after.backbone.vit) - probability(during.model.backbone.vit)
+    gains = probability(after.backbone.vit) - probability(during.model.backbone.vit)
+    expected = gains.mean() - gains.std(ddof=1) / np.sqrt(2)
     assert after.report().metrics == {"held_out_gain": pytest.approx(expected), "merged": 1}
+
+
+def test_every_image_learns_the_pretrained_features_of_its_enlargement_and_the_update_stays():
+    changes, listener = {"method.teacher_size": 112, "method.min_gain": 100}, KeepEverySnapshot()
+    learner_for(config_with(changes)).run(listener, through_task=2)
+    learner = restored(listener.snapshots[-3], changes)
+    method, batch = learner.model.method.train(), training_images(learner, learner.scenario.tasks[1])
+    output = method(batch)
+    parts = method.loss({name: term.sum() for name, term in output.terms.items()}, len(batch))
+
+    teacher = load_backbone(config_with({"backbone.image_size": 112}).backbone).double().vit
+    taught = teacher(F.interpolate(batch.images, (112, 112), mode="bicubic"))
+    torch.testing.assert_close(parts["teaching"], 5 * (1 - F.cosine_similarity(output.features, taught)).mean())
+    assert not method.kept["task.held_out"].any()
+    assert not torch.allclose(
+        method.backbone(batch.images), load_backbone(config_with().backbone).double()(batch.images)
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "has_teacher"),
+    [
+        ({"backbone.image_size": 96}, True),
+        ({"backbone.image_size": 112}, False),
+        ({"backbone.image_size": 128, "method.teacher_size": 224}, False),
+    ],
+)
+def test_only_small_images_of_few_patches_have_a_teacher(changes, has_teacher):
+    learner = learner_for(tiny_config(changes, "graft/digits"))
+    learner.run(through_task=1)
+    assert ("teaching" in learner.progress.losses) == has_teacher
+
+
+def test_protection_and_distillation_ramp_up_over_a_share_of_the_tasks(snapshots):
+    ramp = {"method.ramp": 1}  # so the second of three tasks has a strength of 1/3
+    weaker = {"method.protection": config_with().method.protection / 9, "method.distillation": 1 / 3}
+    learners = [restored(snapshots[1, 0], changes) for changes in (ramp, weaker)]
+    for learner in learners:
+        learner.run(through_task=2)
+    torch.testing.assert_close(*(learner.model.weights() for learner in learners))
 
 
 def test_updates_that_do_not_help_leave_the_frozen_backbone_and_its_classifier():
