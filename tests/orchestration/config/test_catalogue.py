@@ -8,6 +8,7 @@ from orchestration.config.layers import PROTOCOL_KEYS
 from orchestration.config.resolve import load_config
 
 TABLES = {"cifar100": (5, 10, 20, 50), "imagenet-r": (5, 10, 20, 50, 100), "domainnet": (10, 50, 100)}
+LATER = {"cub200": (10,), "imagenet-a": (20,), "stanford-cars": (10,)}
 
 
 def footing(recipe, *overrides):
@@ -18,7 +19,7 @@ def footing(recipe, *overrides):
 
 @pytest.mark.parametrize("method", methods())
 def test_every_method_has_every_benchmark_of_the_papers_tables(method):
-    for source, counts in TABLES.items():
+    for source, counts in (TABLES | LATER).items():
         for count in counts:
             data = load_config(f"{method}/{source}-{count}").data
             assert (data.source, data.tasks) == (source, count)
