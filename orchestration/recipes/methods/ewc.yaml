@@ -5,5 +5,15 @@ settings:
   inferred:  # SLCA's, since no settings for a ViT were found
     train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4}
 benchmarks:
-  digits: {gaussian: {follow_drift: true}}
-  custom: {gaussian: {follow_drift: true}}
+  # SGD wrecks DINOv2's features, even at a tenth of SLCA's backbone rate. These settings are not searched.
+  cifar100-laptop:
+    method: {backbone_lr_scale: 0.001}
+    train: {optimizer: adam, lr: 0.002, weight_decay: 0}
+  digits:
+    method: {backbone_lr_scale: 0.001}
+    train: {optimizer: adam, lr: 0.002, weight_decay: 0}
+    gaussian: {follow_drift: true}
+  custom:
+    method: {backbone_lr_scale: 0.001}
+    train: {optimizer: adam, lr: 0.002, weight_decay: 0}
+    gaussian: {follow_drift: true}

@@ -17,5 +17,15 @@ benchmarks:
   core50:
     inferred:  # from ImageNet-R, with EvoPrompt's epochs for this much larger set
       train: {epochs: 5}
-  digits: {classifier: own}
-  custom: {classifier: own}
+  # SGD wrecks DINOv2's features, even at a tenth of SLCA's backbone rate. These settings are not searched.
+  cifar100-laptop:
+    method: {backbone_lr_scale: 0.001, fresh_norm: false}
+    train: {optimizer: adam, lr: 0.002, weight_decay: 0}
+  digits:
+    method: {backbone_lr_scale: 0.001, fresh_norm: false}
+    train: {optimizer: adam, lr: 0.002, weight_decay: 0}
+    classifier: own
+  custom:
+    method: {backbone_lr_scale: 0.001, fresh_norm: false}
+    train: {optimizer: adam, lr: 0.002, weight_decay: 0}
+    classifier: own

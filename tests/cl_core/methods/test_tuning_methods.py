@@ -19,7 +19,7 @@ from tests.tiny import assert_identical
 
 def test_the_backbone_learns_at_a_hundredth_of_the_heads_rate():
     changes = {"train.batch_size": 14, "train.lr": 0.01, "train.weight_decay": 0, "method.backbone_lr_scale": 0.01}
-    learner, method = started("slca", changes)
+    learner, method = started("slca", changes | {"train.optimizer": "sgd"})
     before = []
     method.begin_stage = lambda *_: before.append(copy.deepcopy((method.backbone.vit, method.heads.layers[0])))
     learner.run(through_task=1)
@@ -28,6 +28,15 @@ def test_the_backbone_learns_at_a_hundredth_of_the_heads_rate():
     F.cross_entropy(head(plain_features(vit, batch.images)), batch.labels).backward()
     assert_close((head.weight - method.heads.layers[0].weight) / 0.01, head.weight.grad)
     assert_close((vit.pos_embed - method.backbone.vit.pos_embed) / 0.0001, vit.pos_embed.grad)
+
+
+@pytest.mark.parametrize("fresh", [True, False])
+def test_slca_resets_the_final_norm_if_asked(fresh):
+    _, method = started("slca")
+    norm = method.backbone.vit.norm
+    scramble(*norm.parameters())
+    type(method)(method.settings.model_copy(update={"fresh_norm": fresh}), method.backbone, 3)
+    assert (bool((norm.weight == 1).all()), not norm.bias.any()) == (fresh, fresh)
 
 
 def test_alignment_is_sgd_under_a_cosine_on_draws_about_shrunk_means():
