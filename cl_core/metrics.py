@@ -1,8 +1,10 @@
-"""Accuracy and forgetting, in percent, from counts of correct predictions."""
+"""Accuracy and forgetting, in percent, from counts of correct predictions, and the calibration error."""
 
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -44,3 +46,26 @@ class Scores:
 
     def summary(self) -> dict[str, Any]:
         return {"accuracy_matrix": self.accuracy_matrix, "accuracy_by_stage": self.accuracy_by_stage, **self.figures()}
+
+
+def reliability(probabilities: np.ndarray, correct: np.ndarray, bins: int = 10) -> list[dict[str, Any]]:
+    """The predictions in equally wide bins of probability: each one's mean, and its share of correct labels."""
+    numbers = np.minimum((probabilities * bins).astype(int), bins - 1)
+    return [
+        {
+            "from": number / bins,
+            "to": (number + 1) / bins,
+            "images": int((numbers == number).sum()),
+            "probability": float(probabilities[numbers == number].mean()),
+            "correct": float(correct[numbers == number].mean()),
+        }
+        for number in np.unique(numbers).tolist()
+    ]
+
+
+def calibration_error(probabilities: np.ndarray, correct: np.ndarray, bins: int = 10) -> float:
+    """The expected calibration error: the gap between probability and correctness in a prediction's bin, on average."""
+    gaps = (
+        row["images"] * abs(row["probability"] - row["correct"]) for row in reliability(probabilities, correct, bins)
+    )
+    return sum(gaps) / len(probabilities)

@@ -7,12 +7,16 @@ from cl_core.errors import InputError
 from orchestration.errors import Interrupted, TrainingFailed
 
 if TYPE_CHECKING:
-    from orchestration.commands.browse import export, recipes, report, status
+    from orchestration.commands.browse import recipes, report, status
     from orchestration.commands.check import check
     from orchestration.commands.compare import compare
     from orchestration.commands.delete import delete
+    from orchestration.commands.evaluate import evaluate
+    from orchestration.commands.export import export
     from orchestration.commands.learn import learn
+    from orchestration.commands.load import load
     from orchestration.commands.predict import predict
+    from orchestration.commands.remove_classes import remove_classes
     from orchestration.commands.reproduce import reproduce
     from orchestration.commands.train import resume, run, sweep
     from orchestration.commands.ui import ui
@@ -25,10 +29,13 @@ __all__ = [
     "check",
     "compare",
     "delete",
+    "evaluate",
     "export",
     "learn",
+    "load",
     "predict",
     "recipes",
+    "remove_classes",
     "report",
     "reproduce",
     "resume",
@@ -39,7 +46,7 @@ __all__ = [
     "upload",
 ]
 _MODULES = {
-    **dict.fromkeys(("export", "recipes", "report", "status"), "browse"),
+    **dict.fromkeys(("recipes", "report", "status"), "browse"),
     **dict.fromkeys(("resume", "run", "sweep"), "train"),
 }
 """Where a command does not have a module of its own name."""

@@ -68,24 +68,40 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     _add_storage(report)
 
     export = command("export", "Copy a finished run's model into a folder.")
-    export.add_argument("name", metavar="NAME", help="a run, a sweep (its chosen trial), or SWEEP/TRIAL")
+    export.add_argument("name", metavar="NAME", help="a run, a sweep (its chosen trial), SWEEP/TRIAL, or a model")
     export.add_argument("folder", metavar="DIR")
+    export.add_argument("--standalone", action="store_true", help="include the backbone")
+    export.add_argument("--onnx", action="store_true", help="also write model.onnx")
     _add_storage(export)
 
     predict = command("predict", "Label images with an exported model.")
     predict.add_argument("model", metavar="DIR")
     predict.add_argument("images", metavar="IMAGES", nargs="+", help="files or folders")
     predict.add_argument("--top-k", type=int, default=1, metavar="K", help="classes per image (default: 1)")
+    _add_reject(predict)
     predict.add_argument("--csv", metavar="FILE", help="write the labels there instead of printing them")
     predict.add_argument(
         "--set", dest="overrides", action="append", default=[], metavar="KEY=VALUE", help="such as device=cpu"
     )
 
-    learn = command("learn", "Train an exported model on new classes, from their images alone.")
+    evaluate = command("evaluate", "Measure an exported model on labelled images.")
+    evaluate.add_argument("model", metavar="DIR")
+    evaluate.add_argument("data", metavar="DATA", help="anything that data.source takes; its test split, if it has one")
+    evaluate.add_argument("--against", metavar="DIR0", help="an earlier model, to show what was gained and lost")
+    _add_reject(evaluate)
+    evaluate.add_argument("--json", metavar="FILE", help="also write the figures there")
+    _add_overrides(evaluate, "such as data.folders=class or device=cpu")
+
+    learn = command("learn", "Update an exported model with new or known classes, from the new images alone.")
     learn.add_argument("model", metavar="DIR")
     learn.add_argument("data", metavar="NEW_DATA", help="anything that data.source takes")
     learn.add_argument("--out", metavar="DIR2", required=True, help="a new folder; DIR stays as it is")
     _add_overrides(learn)
+
+    remove = command("remove-classes", "Make an exported model stop giving some labels.")
+    remove.add_argument("model", metavar="DIR")
+    remove.add_argument("classes", metavar="CLASS", nargs="+")
+    remove.add_argument("--out", metavar="DIR2", required=True, help="a new folder; DIR stays as it is")
 
     upload = command("upload", "Copy a folder of images to every host of the cluster.")
     upload.add_argument("folder", metavar="FOLDER")
@@ -106,7 +122,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
             words = [*arguments["recipes"], *arguments["overrides"]]
             arguments["overrides"] = [word for word in words if "=" in word and not os.access(word, os.F_OK)]
             arguments["recipes"] = [word for word in words if word not in arguments["overrides"]]
-        getattr(orchestration, name)(**arguments)
+        getattr(orchestration, name.replace("-", "_"))(**arguments)
 
     exit_after(act)
 
@@ -192,6 +208,11 @@ def _parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> dict[
 
 def _add_overrides(parser: argparse.ArgumentParser, summary: str = "settings to change; the last one wins") -> None:
     parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help=summary)
+
+
+def _add_reject(parser: argparse.ArgumentParser) -> None:
+    summary = "withhold the label of an image that is stranger than all but this share of known images, such as 0.05"
+    parser.add_argument("--reject", type=float, metavar="SHARE", help=summary)
 
 
 def _add_storage(parser: argparse.ArgumentParser) -> None:

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from cl_core.errors import InputError
 
+_SUMS = ("counts", "class_sums", "products")
+
 
 def class_sums(features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
     members = F.one_hot(labels, classes).to(features)
@@ -17,10 +19,30 @@ def class_sums(features: Tensor, labels: Tensor, classes: int) -> dict[str, Tens
 
 def added(earlier: dict[str, Tensor], newest: dict[str, Tensor]) -> dict[str, Tensor]:
     """The sums over all tasks. The earlier ones have rows for fewer classes, or are not there yet."""
-    totals = {name: newest[name].clone() for name in ("counts", "class_sums", "products")}
+    totals = {name: newest[name].clone() for name in _SUMS if name in newest}
     for name in totals.keys() & earlier.keys():
         totals[name][: len(earlier[name])] += earlier[name]
     return totals
+
+
+def with_empty_classes(sums: dict[str, Tensor], first: int, count: int) -> dict[str, Tensor]:
+    """The sums by class, with so many rows of zeros from the row `first` on."""
+    return {
+        name: torch.cat([rows[:first], rows.new_zeros(count, *rows.shape[1:]), rows[first:]])
+        for name, rows in sums.items()
+        if name in ("counts", "class_sums")
+    }
+
+
+def without_classes(sums: dict[str, Tensor], labels: list[int]) -> dict[str, Tensor]:
+    """The sums with these classes' rows emptied. How their images varied about their means stays in `products`."""
+    rest = {name: sums[name].clone() for name in _SUMS if name in sums}
+    if "products" in rest:
+        totals = sums["class_sums"][labels]
+        rest["products"] -= (totals / sums["counts"][labels, None].clamp(min=1)).T @ totals
+        rest["class_sums"][labels] = 0
+    rest["counts"][labels] = 0
+    return rest
 
 
 @contextmanager

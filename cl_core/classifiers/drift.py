@@ -13,8 +13,8 @@ def drift_sums(before: Tensor, after: Tensor) -> dict[str, Tensor]:
     return {"drift.inputs": inputs.T @ inputs, "drift.changes": inputs.T @ (to_float64(after) - inputs[:, :-1])}
 
 
-def moved(state: dict[str, Tensor], sums: dict[str, Tensor], shrinkage: float) -> dict[str, Tensor]:
-    """The class sums as if each old feature x had become x·A + b, the ridge regression of after on before.
+def drift_map(sums: dict[str, Tensor], shrinkage: float) -> tuple[Tensor, Tensor]:
+    """A and b of x·A + b, the ridge regression of after on before.
 
     The penalty pulls A towards the identity, so directions that the new images do not span are only shifted.
     """
@@ -23,8 +23,12 @@ def moved(state: dict[str, Tensor], sums: dict[str, Tensor], shrinkage: float) -
     variation = (squares - inputs[-1, :-1] ** 2 / count).mean().clamp(min=1e-9 * squares.mean())
     squares += shrinkage * variation
     change = torch.linalg.solve(inputs, sums["drift.changes"])
-    matrix, shift = change[:-1] + torch.eye(len(squares)).double(), change[-1]
+    return change[:-1] + torch.eye(len(squares)).double(), change[-1]
 
+
+def moved(state: dict[str, Tensor], sums: dict[str, Tensor], shrinkage: float) -> dict[str, Tensor]:
+    """The class sums as if each old feature had gone through the `drift_map`."""
+    matrix, shift = drift_map(sums, shrinkage)
     counts, turned = state["counts"], state["class_sums"] @ matrix
     cross = torch.outer(turned.sum(0), shift)
     products = matrix.T @ state["products"] @ matrix + cross + cross.T + counts.sum() * torch.outer(shift, shift)

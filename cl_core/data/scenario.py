@@ -22,7 +22,9 @@ class Task:
     index: int
     """Counted from 0."""
     classes: range
-    """Its labels. Classes are numbered in the order in which they arrive. Tasks that are domains all have the same."""
+    """Its labels. Classes are numbered in the order in which they arrive. Tasks that are domains all have the same.
+
+    An update that mixes known classes with others has all labels. One of a single known class has an empty range."""
     rows: dict[str, np.ndarray]
     """Its rows of the image table, under `train`, `test` and, if any are held out, `validation`.
 
@@ -48,9 +50,18 @@ def load_scenario(settings: DataSettings, seed: int, report: Report = unreported
 
 
 def build_scenario(table: ImageTable, settings: DataSettings, seed: int) -> Scenario:
+    require_readable(table, settings)
+    order, tasks = (_domain_tasks if settings.scenario == "domains" else _class_tasks)(table, settings, seed)
+    return numbered(table, order, tasks)
+
+
+def require_readable(table: ImageTable, settings: DataSettings) -> None:
     if table.unreadable and settings.unreadable == "refuse":
         raise InputError(describe_unreadable(table, _MOST_NAMED))
-    order, tasks = (_domain_tasks if settings.scenario == "domains" else _class_tasks)(table, settings, seed)
+
+
+def numbered(table: ImageTable, order: list[int], tasks: list[Task]) -> Scenario:
+    """The scenario in which the table's classes arrive in this order."""
     arrival = np.full(len(table.class_names), -1)
     arrival[order] = np.arange(len(order))
     names = [table.class_names[label] for label in order]

@@ -106,6 +106,9 @@ class Method(nn.Module):
     """Whether each task makes the features wider, which rules out the closed-form classifiers."""
     caches_features: ClassVar[bool] = False
     """Whether it has `features_before`."""
+    takes_any_labels: ClassVar[bool] = False
+    """Whether a task may mix known and new classes, or have a single one. Else `learn` gives such an update to the
+    closed-form classifier alone."""
     previous: Self | None
     """From `begin_task` to `end_task`, the method with its weights from before this task: frozen, in evaluation mode
     and no submodule. It is None in the first task."""
@@ -171,6 +174,9 @@ class Method(nn.Module):
 
     def end_task(self, task: Task, work: TaskWork) -> None:
         """Consolidate. This is the last time that the task's training images can be read."""
+
+    def remove_classes(self, labels: list[int]) -> None:
+        """Stop training against these classes. They keep their labels, and the model no longer predicts them."""
 
     def features_before(self, batch: Batch) -> Tensor:
         """Cached features of training images from before this task, which spare a drift estimate its own pass."""

@@ -68,6 +68,7 @@ class Graft(Method):
     Settings = GraftSettings
     settings: GraftSettings
     caches_features = True
+    takes_any_labels = True
     sums: Tensor
     counts: Tensor
 
@@ -167,6 +168,9 @@ class Graft(Method):
             layer.weight += up @ down
             up.zero_()
         return unmerged
+
+    def remove_classes(self, labels: list[int]) -> None:
+        self.sums[labels], self.counts[labels] = 0, 0
 
     def features_before(self, batch: Batch) -> Tensor:
         return _of_batch(self._ending, "task.features", batch) if self._ending else self(batch).features

@@ -44,7 +44,7 @@ class L2P(KeyMatching):
         match, chosen = self.cosines(batch, tokens, self.keys).topk(self.settings.top_k)
         prompt_positions = slice(tokens.shape[1], None)
         # Unlike indexing's, this lookup's gradient is summed in a fixed order on a CPU, so resuming stays exact.
-        prompts = F.embedding(chosen, self.prompts.flatten(1)).view(len(batch), -1, backbone.width)
+        prompts = F.embedding(chosen, self.prompts.flatten(1)).flatten(1).unflatten(1, (-1, backbone.width))
         tokens = torch.cat([tokens, prompts], dim=1)
         for block in range(backbone.depth - 1):
             tokens = backbone.run_block(block, tokens)

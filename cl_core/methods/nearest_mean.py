@@ -21,6 +21,7 @@ class NearestMean(Method):
     """`sums` (classes seen, D) grows by rows with new classes, and by value with new domains."""
 
     Settings = NearestMeanSettings
+    takes_any_labels = True
     sums: Tensor
 
     def __init__(self, settings: NearestMeanSettings, backbone: Backbone, task_count: int) -> None:

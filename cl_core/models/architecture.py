@@ -21,6 +21,9 @@ class Architecture(ABC):
     repository: str | None
     """The folder or Hugging Face repository with the pretrained weights."""
     weight_files: Sequence[str] = ("model.safetensors", "pytorch_model.bin")
+    registry_name: str | None = None
+    """The name under which its library builds it. None if `config_files` in the `repository` describe it."""
+    config_files: Sequence[str] = ("config.json",)
     weights_hint = "Name a file in backbone.weights."
 
     @abstractmethod

@@ -250,7 +250,7 @@ class Backbone(nn.Module):
     def _run_joined(self, index: int, tokens: Tensor, prompt: Tensor | None) -> Tensor:
         """The plain way, for any kind of block: append the prompt and run the block as it is."""
         if prompt is not None:
-            tokens = torch.cat([tokens, prompt.expand(len(tokens), -1, -1)], dim=1)
+            tokens = torch.cat([tokens, prompt.expand(tokens.shape[0], -1, -1)], dim=1)
         if self.rope is None:
             return self.vit.blocks[index](tokens)
         rope = self.rope[index] if getattr(self.vit, "rope_mixed", False) else self.rope
@@ -289,7 +289,7 @@ def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | Prefix | None
         return projected.unflatten(-1, (-1, attention.num_heads, attention.head_dim)).permute(2, 0, 3, 1, 4).unbind()
 
     def extend(own: Tensor, rows: Tensor) -> Tensor:
-        return torch.cat([own, rows.to(own.dtype).expand(len(own), -1, -1, -1)], dim=2)
+        return torch.cat([own, rows.to(own.dtype).expand(own.shape[0], -1, -1, -1)], dim=2)  # `len` would fix ONNX's n
 
     normed = block.norm1(tokens)
     if keep == ALL_TOKENS or not is_bare(qkv):  # an adapter sees each token once

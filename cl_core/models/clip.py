@@ -63,10 +63,12 @@ class ClipModel(Architecture):
     """A model that open_clip lists, or that an `open_clip_config.json` in a folder or repository describes."""
 
     weight_files = _WEIGHT_FILES
+    config_files = (CONFIG_FILE,)
     weights_hint = f"Name a model with its tag, as in {EXAMPLE}, or a file in backbone.weights."
 
     def __init__(self, name: str) -> None:
         self.config, self.pixels, self.repository = _built_in(name) if name.startswith(PREFIX) else _described(name)
+        self.registry_name = name if name.startswith(PREFIX) else None
         vision = self.config.get("vision_cfg", {})
         parts = {"model": self.config, "vision_cfg": vision, "text_cfg": self.config.get("text_cfg", {})}
         unusual = sorted(key for part, values in parts.items() for key in values.keys() - _PLAIN_KEYS[part])

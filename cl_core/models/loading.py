@@ -72,6 +72,24 @@ def backbone_change(settings: BackboneSettings, recorded: str, *, normalizes: bo
 
 
 @dataclass(frozen=True)
+class BackboneFiles:
+    registry_name: str | None
+    """None if a folder with the `configs` serves as its name."""
+    configs: list[Path]
+    weights: Path | None
+    """None for random weights."""
+
+
+def backbone_files(settings: BackboneSettings) -> BackboneFiles:
+    """All that is needed to build the backbone elsewhere."""
+    located = _locate(settings)
+    architecture = located.architecture
+    names = () if architecture.registry_name else architecture.config_files
+    configs = [file for name in names if (file := find_file(str(architecture.repository), [name]))]
+    return BackboneFiles(architecture.registry_name, configs, located.weights)
+
+
+@dataclass(frozen=True)
 class _Located:
     name: str
     architecture: Architecture

@@ -36,6 +36,7 @@ class TimmModel(Architecture):
             self.weights_hint = f"Download them from {published.url}, and name the file in backbone.weights."
         # Without a tag, the config describes timm's default weights, and says nothing of the user's own.
         quick_gelu = _needs_quick_gelu(published) and (published_weights or "." in self._name)
+        self.registry_name = f"{published.architecture}.{published.tag}" if quick_gelu else self._name
         self._describe(name, _registered_outline(self._name, timm.model_entrypoint(self._name)), quick_gelu)
 
     def _describe(self, name: str, outline: Any, quick_gelu: bool) -> None:

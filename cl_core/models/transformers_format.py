@@ -68,7 +68,9 @@ class TransformersModel(Architecture):
                 "it holds a PEFT adapter, which would be left out. Merge it, and save the result elsewhere"
             )
         self._processor = processor = read_config(repository, "preprocessor_config.json")
+        self.config_files = ["config.json", "preprocessor_config.json"]
         if Path(repository).is_dir() or not processor:  # the newer file wins, but a cache may predate our asking for it
+            self.config_files.append("processor_config.json")
             processor = read_config(repository, "processor_config.json").get("image_processor", processor)
         self._usual = (0.5, 0.5) if config["model_type"] == "vit" else (IMAGENET_MEAN, IMAGENET_STD)
         self._normalization = _normalization(processor, self._usual)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny, field_validator
 
+from cl_core.classifiers.calibration import CalibrationSettings
 from cl_core.classifiers.gaussian import GaussianSettings
 from cl_core.classifiers.ridge import RidgeSettings
 from cl_core.data.settings import DataSettings
@@ -26,6 +27,7 @@ class Experiment(Settings):
     method: SerializeAsAny[MethodSettings] = Field(default_factory=lambda: find_method("cpg").Settings(name="cpg"))
     gaussian: GaussianSettings = GaussianSettings()
     ridge: RidgeSettings = RidgeSettings()
+    calibration: CalibrationSettings = CalibrationSettings()
     train: TrainSettings = TrainSettings()
 
     @field_validator("method", mode="before")
@@ -38,4 +40,5 @@ class Experiment(Settings):
 
     def ignored(self) -> dict[str, str]:
         unused = [name for name in ("gaussian", "ridge") if name != self.classifier]
-        return {f"{name}.{key}": f"classifier is not {name}" for name in unused for key, _ in getattr(self, name)}
+        reasons = {f"{name}.{key}": f"classifier is not {name}" for name in unused for key, _ in getattr(self, name)}
+        return reasons | ({"calibration.samples": "classifier is own"} if self.classifier == "own" else {})

@@ -8,16 +8,19 @@ import torch
 from torch import Tensor
 
 from cl_core.classifiers import CLASSIFIERS, Classifier
-from cl_core.classifiers.drift import drift_sums
+from cl_core.classifiers.calibration import Calibration
+from cl_core.classifiers.class_sums import with_empty_classes, without_classes
+from cl_core.classifiers.drift import drift_map, drift_sums
+from cl_core.classifiers.sample import Candidates
 from cl_core.data.batches import Batch, BatchReader
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
 from cl_core.methods.contract import Method, Report, TaskWork
-from cl_core.seeding import seeded_hook
+from cl_core.seeding import random_for, seeded_hook
 from cl_core.training.experiment import Experiment
 from cl_core.training.growth import GrowingMethod, PreviousMethod
-from cl_core.training.state import Snapshot, under
+from cl_core.training.state import Snapshot, part_of, under
 from cl_core.training.step import scales_by_name
 
 
@@ -33,6 +36,8 @@ class ContinualModel:
         self.classifier: Classifier | None = None
         if (name := experiment.classifier) in CLASSIFIERS:
             self.classifier = CLASSIFIERS[name](getattr(experiment, name), self.seed)
+        self.calibration = Calibration(experiment.calibration, self.classifier)
+        self._drift_shrinkage = experiment.gaussian.drift_shrinkage
         self._follows_drift = bool(self.classifier and self.classifier.follows_drift)
 
     def reader(self, scenario: Scenario, processes: int = 0) -> BatchReader:
@@ -70,11 +75,19 @@ class ContinualModel:
 
     def classifier_measure(self, task: Task) -> Callable[[Batch, Tensor], dict[str, Tensor]]:
         """What the classifier needs summed over the task, from a batch and its final features."""
+        counts = self.classifier.state.get("counts", torch.zeros(0)) if self.classifier else torch.zeros(0)
+        classes = max(task.classes.stop, len(counts))  # updates may have given the classifier classes of its own
+        random = random_for(self.seed, "calibration", int(counts.sum()))
+        candidates = Candidates(task.rows["train"], self.calibration.size, random)
 
         def measure(batch: Batch, features: Tensor) -> dict[str, Tensor]:
             if not self.classifier:
                 return {}
-            sums = self.classifier.sums(features, batch.labels, task.classes.stop)
+            sums = self.classifier.sums(features, batch.labels, classes)
+            if self.calibration.size:
+                own = self.calibration.sums(features, batch.labels, classes)
+                own |= candidates.sums(batch.rows, features, batch.labels)
+                sums |= {f"calibration.{name}": value for name, value in own.items()}
             if self._follows_drift and task.index and self.method.caches_features:
                 return sums | drift_sums(self.method.features_before(batch), features)
             if self._follows_drift and self._previous.weights:  # with no weights, nothing can have drifted
@@ -89,8 +102,27 @@ class ContinualModel:
             measure = self.classifier_measure(task)
             sums = sums or work.sum_over_task(lambda batch: measure(batch, self.method(batch).features))
             self.classifier.state = work.compute_once(partial(self.classifier.fitted, sums))
+            if "drift.inputs" in sums:
+                self.calibration.move(*work.compute_once(partial(drift_map, sums, self._drift_shrinkage)))
+            self.calibration.add(part_of(sums, "calibration"), self.dtype)
         self._previous.remember([], {})
         self._offer_previous()
+
+    def insert_classes(self, first: int, count: int) -> None:
+        """Make room for the method's next classes, ahead of those that only the classifier knows."""
+        if self.classifier and first < len(self.classifier.state["counts"]):
+            self.classifier.state |= with_empty_classes(self.classifier.state, first, count)
+            self.calibration.insert_classes(first, count)
+
+    def remove_classes(self, labels: list[int]) -> None:
+        """Drop these classes' statistics, and solve the classifier again. The others keep their labels."""
+        with self.between_steps("remove") as method:
+            method.remove_classes(labels)
+        if self.classifier:
+            rest = without_classes(self.classifier.state, labels)
+            self.classifier.state |= rest
+            self.classifier.state = self.classifier.fitted({name: 0 * value for name, value in rest.items()})
+            self.calibration.remove_classes(labels)
 
     def scores(self, batch: Batch) -> Tensor:
         """Logits (n, all classes seen). No task is named."""
@@ -119,6 +151,7 @@ class ContinualModel:
             under("method", self.method.state_dict())
             | under("trainable", self._growing.trainable_state())
             | under("classifier", self.classifier.state if self.classifier else {})
+            | under("calibration", self.calibration.state)
             | under("before", self._previous.weights)
         )
 
@@ -130,6 +163,7 @@ class ContinualModel:
         self.method.load_state_dict(snapshot.part("method"))
         if self.classifier:
             self.classifier.state = snapshot.part("classifier")
+        self.calibration.state = snapshot.part("calibration")
         self._previous.remember(self._growing.tasks[:-1] if snapshot.progress.step else [], snapshot.part("before"))
         self._offer_previous()
 

@@ -6,8 +6,10 @@ import warnings
 from enum import Enum, auto
 from operator import attrgetter
 
+import numpy as np
 import torch
 
+from cl_core.data.progress import Report, unreported
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.text import some
 from cl_core.errors import Diverged
@@ -63,11 +65,13 @@ class Learner:
         spare_cores: int = 0,
         planned_tasks: int | None = None,
         runs_at_once: int = 1,
+        report: Report = unreported,
     ) -> None:
         """`planned_tasks` is the length that the sequence first had, where tasks have been added since.
 
-        `runs_at_once` is how many runs like this one share the device's memory.
+        `runs_at_once` is how many runs like this one share the device's memory. `report` gets the progress of passes.
         """
+        self._report = report
         self.experiment, self.scenario, self.collectives = experiment, scenario, collectives
         self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device)
         self.progress = Progress()
@@ -121,6 +125,11 @@ class Learner:
             if task is not tasks[-1] and self._ask(listener) is Next.STOP:
                 return False
         return True
+
+    def add_to_classifier(self, rows: np.ndarray) -> None:
+        """Fit the closed-form classifier to more images, of any labels, and leave the method as it is."""
+        with self.model.between_steps("classifier"):
+            self._work(Task(0, range(len(self.scenario.class_names)), {"train": rows})).fit_classifier()
 
     def _learn(self, task: Task, listener: Listener) -> bool:
         model, progress = self.model, self.progress
@@ -195,7 +204,7 @@ class Learner:
             self.progress.without_gradient = list(self._optimizer.names)
 
     def _work(self, task: Task) -> Work:
-        return Work(self.model, self.scenario, task, self._images, self._evaluation_batch)
+        return Work(self.model, self.scenario, task, self._images, self._evaluation_batch, self._report)
 
     def _watch_method(self, span: Span, listener: Listener) -> None:
         """After a step, pass on its warnings. At a stage's end, name the parameters that it never reached."""

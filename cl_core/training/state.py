@@ -59,7 +59,8 @@ class Progress:
 class Snapshot:
     progress: Progress
     tensors: dict[str, Tensor]
-    """Named `method.*`, `classifier.*`, `trainable.mask` and, within a task, `optimizer.*` and `before.*`."""
+    """Named `method.*`, `classifier.*`, `calibration.*`, `trainable.mask` and, within a task, `optimizer.*` and
+    `before.*`."""
 
     def part(self, owner: str) -> dict[str, Tensor]:
         return part_of(self.tensors, owner)

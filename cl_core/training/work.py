@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cl_core.data.batches import Batch
+from cl_core.data.progress import Report, unreported
 from cl_core.data.scenario import Scenario, Task
 from cl_core.methods.contract import Measure
 from cl_core.seeding import seeded_hook
@@ -47,17 +48,24 @@ class Work(ShardedWork):
     """
 
     def __init__(
-        self, model: ContinualModel, scenario: Scenario, task: Task, images: ShardedImages, batch_size: int
+        self,
+        model: ContinualModel,
+        scenario: Scenario,
+        task: Task,
+        images: ShardedImages,
+        batch_size: int,
+        report: Report = unreported,
     ) -> None:
         texts = scenario.class_texts[task.classes.start : task.classes.stop]
         super().__init__(texts, self._sum_over_task, self._compute_once, self._measure_for_classifier)
         self._model, self._task, self._images, self._batch_size = model, task, images, batch_size
+        self._report = report
         self._classifier_measure = model.classifier_measure(task)
         self._last_measured: tuple[Batch, Tensor, list[int]] | None = None
 
     def collect(self, measure: Measure, rows: Sequence[int] | None = None) -> Sums:
         chosen = self._task.rows["train"] if rows is None else np.asarray(rows)
-        return self._images.collect(chosen, _with_seeded_draws(measure), self._batch_size)
+        return self._images.collect(chosen, self._as_pass(measure, chosen), self._batch_size)
 
     def fit_classifier(self) -> None:
         """Fit it to the sums of the last `sum_with_features`, after another one if the features have changed since."""
@@ -66,8 +74,21 @@ class Work(ShardedWork):
         self._model.fit_classifier(self._task, self, self.classifier_sums)
 
     def _sum_over_task(self, measure: Measure, *, augmented: bool = False) -> Sums:
-        seed = next_seed() if augmented else None
-        return self._images.sum_over(self._task.rows["train"], _with_seeded_draws(measure), self._batch_size, seed=seed)
+        seed, rows = next_seed() if augmented else None, self._task.rows["train"]
+        return self._images.sum_over(rows, self._as_pass(measure, rows), self._batch_size, seed=seed)
+
+    def _as_pass(self, measure: Measure, rows: np.ndarray) -> Measure:
+        """The measure with seeded draws, and with its progress reported."""
+        seed, done = next_seed(), 0
+
+        def measure_in_pass(batch: Batch) -> Sums:
+            nonlocal done
+            self._report("Computing features", done, len(rows))
+            done += len(batch)
+            with draws_for(batch, seed):
+                return measure(batch)
+
+        return measure_in_pass
 
     def _compute_once(self, compute: Callable[[], Any]) -> Any:
         with seeded_hook(self._model.device, next_seed()):
@@ -87,13 +108,3 @@ class Work(ShardedWork):
 
     def _parameter_versions(self) -> list[int]:
         return [parameter._version for parameter in self._model.method.parameters()]
-
-
-def _with_seeded_draws(measure: Measure) -> Measure:
-    seed = next_seed()
-
-    def seeded_measure(batch: Batch) -> Sums:
-        with draws_for(batch, seed):
-            return measure(batch)
-
-    return seeded_measure

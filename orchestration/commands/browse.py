@@ -1,4 +1,4 @@
-"""`perennial recipes`, `status`, `report` and `export`: the commands that read what is shipped or stored."""
+"""`perennial recipes`, `status` and `report`: the commands that read what is shipped or stored."""
 
 import os
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from orchestration.cluster.remote import executor_for
 from orchestration.config.catalogue import benchmarks, methods, recipe_names
 from orchestration.console.terminal import Terminal
 from orchestration.storage.folder import Folder
-from orchestration.storage.outputs import new_folder
 from orchestration.storage.store import Location
 
 
@@ -71,18 +70,3 @@ def report(
             raise InputError(f"The report cannot be written to {path}: {error}") from None
         terminal.say(f"Report: {path / PAGE}")
     return path / PAGE
-
-
-def export(
-    name: str, folder: str | os.PathLike[str], *, storage: Location = None, cluster: ClusterChoice = None
-) -> Path:
-    """Copy a finished run's model into a new folder.
-
-    `name` is a run, a sweep's trial as `SWEEP/TRIAL`, or a sweep, which gives its chosen values' first seed.
-    """
-    with new_folder(folder) as draft:
-        for file, content in executor_for(storage, cluster).model_files(name).items():
-            draft.write(file, content)
-    with Terminal() as terminal:
-        terminal.say(f"Exported to {folder}. Its README.md says what it knows and how to use it.")
-    return Path(folder)

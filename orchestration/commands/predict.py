@@ -1,6 +1,7 @@
 """`perennial predict`: label images with an exported model."""
 
 import os
+import sys
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -16,10 +17,9 @@ from orchestration.config.layers import Overrides
 from orchestration.console.formats import csv_table
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
-from orchestration.model.exported import Predictor, open_image
-from orchestration.storage.outputs import AnyPath, replace_file
+from orchestration.model.predictor import BATCH_SIZE, Predictor
+from orchestration.storage.outputs import AnyPath, replace_file, require_replaceable
 
-_BATCH = 32
 _COLUMNS = ["path", "label", "probability"]
 
 
@@ -29,40 +29,33 @@ def predict(
     overrides: Overrides = (),
     *,
     top_k: int = 1,
+    reject: float | None = None,
     csv: AnyPath | None = None,
 ) -> list[dict[str, Any]]:
     """Label the images in files and folders: `top_k` rows of `path`, `label` and `probability` each, best first.
 
-    Images that cannot be read raise `InputError` once all others are labelled and written.
+    With `reject`, rows also have `novelty`, and the label is None where an image is stranger than all but about that
+    share of the known classes' images. Images that cannot be read raise `InputError` once all others are written.
     """
     paths = [
         file for given in ([images] if isinstance(images, str | os.PathLike) else images) for file in _files(given)
     ]
-    if top_k < 1:
-        raise InputError(f"--top-k is {top_k}, but it should be at least 1.")
-    if csv and (Path(csv).is_dir() or not os.access(Path(csv).parent, os.W_OK)):
-        raise InputError(f"{csv} cannot be written. Name a file in a folder that exists.")
-    if csv and Path(csv).is_file() and Path(csv).stat().st_size and not _is_ours(Path(csv)):
-        raise InputError(
-            f"{csv} is not an earlier prediction, and would be overwritten. Name another file after --csv."
-        )
+    if csv:
+        require_replaceable(csv, ",".join(_COLUMNS).encode(), "prediction", "--csv")
     predictor, rows, problems = Predictor(model, overrides), list[dict[str, Any]](), []
+    predictor.check(top_k, reject)
+    if not predictor.calibrated:
+        print(f"note: the probabilities are not calibrated: {predictor.why_uncalibrated}.", file=sys.stderr)
     with ProgressBar() as bar:
-        batches = [paths[start : start + _BATCH] for start in range(0, len(paths), _BATCH)]
+        batches = [paths[start : start + BATCH_SIZE] for start in range(0, len(paths), BATCH_SIZE)]
         decoded = in_threads(partial(_pixels_or_problem, predictor), batches, predictor.spare_cores)
         for number, (batch, found) in enumerate(zip(batches, decoded, strict=True)):
             pixels = {path: each for path, each in zip(batch, found, strict=True) if not isinstance(each, str)}
             problems += [each for each in found if isinstance(each, str)]
-            for path, best in zip(pixels, predictor.top(list(pixels.values()), top_k) if pixels else (), strict=True):
-                rows += [{"path": str(path), "label": label, "probability": chance} for label, chance in best]
-            bar("Labelling", number * _BATCH, len(paths))
-    cells = [[row["path"], row["label"], f"{row['probability']:.6f}"] for row in rows]
-    with Terminal() as terminal:
-        if csv:
-            replace_file(csv, csv_table(_COLUMNS, cells).encode(errors="surrogateescape"))
-            terminal.say(f"Labelled {len(paths) - len(problems)} images into {csv}")
-        for line in () if csv else cells:
-            terminal.say("  ".join(map(printable, line)))
+            answers = predictor.rows(list(pixels.values()), top_k, reject) if pixels else []
+            rows += [{"path": str(path)} | row for path, best in zip(pixels, answers, strict=True) for row in best]
+            bar("Labelling", number * BATCH_SIZE, len(paths))
+    _write(rows, _COLUMNS if reject is None else [*_COLUMNS, "novelty"], csv, len(paths) - len(problems))
     if problems:
         raise InputError("\n  ".join([f"{len(problems)} of {len(paths)} images were left out:", *problems]))
     return rows
@@ -70,14 +63,23 @@ def predict(
 
 def _pixels_or_problem(predictor: Predictor, path: Path) -> Tensor | str:
     try:
-        return predictor.pixels(open_image(path))
+        return predictor.pixels(path)
     except InputError as error:
         return printable(str(error))
 
 
-def _is_ours(file: Path) -> bool:
-    with file.open("rb") as content:
-        return content.readline(100).strip() == ",".join(_COLUMNS).encode()
+def _write(rows: list[dict[str, Any]], columns: list[str], csv: AnyPath | None, images: int) -> None:
+    withheld = "" if csv else "(unknown)"
+    cells = [[row["path"], row["label"] or withheld, *(f"{row[name]:.6f}" for name in columns[2:])] for row in rows]
+    with Terminal() as terminal:
+        if csv:
+            replace_file(csv, csv_table(columns, cells).encode(errors="surrogateescape"))
+            unknown = len({row["path"] for row in rows if row["label"] is None})
+            terminal.say(
+                f"Labelled {images} images into {csv}" + (f", {unknown} of them as unknown" if unknown else "")
+            )
+        for line in () if csv else cells:
+            terminal.say("  ".join(map(printable, line)))
 
 
 def _files(given: AnyPath) -> list[Path]:

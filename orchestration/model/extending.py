@@ -1,43 +1,47 @@
-"""Trains an exported model on one more task, from the new images alone."""
+"""Updates an exported model from the new images alone."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import torch
 
-from cl_core.data.scenario import Scenario
+from cl_core.data.loader import Request
 from cl_core.data.settings import DataSettings
 from cl_core.data.table import UNSPLIT, ImageTable
-from cl_core.data.text import some
 from cl_core.errors import Diverged, InputError
 from cl_core.training.memory import memory_explained
-from cl_core.training.sequence import Learner, Listener, Next
-from cl_core.training.state import Progress
+from cl_core.training.model import ContinualModel
+from cl_core.training.sequence import Learner
 from orchestration.config.layers import Overrides, override_layer
 from orchestration.config.precision import resolved_precision
 from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.console.progress_bar import ProgressBar
-from orchestration.console.terminal import Terminal
 from orchestration.devices import device_here, layout_here
-from orchestration.errors import TrainingFailed
+from orchestration.errors import Interrupted, TrainingFailed
 from orchestration.model.exported import ExportedModel
-from orchestration.model.saving import describe_model, write_model
+from orchestration.model.predictor import BATCH_SIZE, assess
+from orchestration.model.resuming import UpdateListener, update_key
+from orchestration.model.saving import recorded_update, write_successor
+from orchestration.model.updates import Update
 from orchestration.storage.folder import Folder
 
 SPLITTING = ("train_per_class", "test_per_class", "validation", "test_share", "split_seed", "unreadable")
 """The data settings that carry over. The others described the old data's layout and tasks."""
-_MAY_CHANGE = ("data.", "train.", "images.augment")
+_MAY_CHANGE = ("data.", "train.", "images.augment", "calibration.")
 
 
 def config_for_new_task(exported: ExportedModel, data: str | os.PathLike[str], overrides: Overrides) -> Config:
     """The model's settings with the new data and the overrides, which may not change what the model is."""
-    stored = exported.description["config"]
+    stored, own = exported.description["config"], exported.config()
     splitting = {key: stored["data"][key] for key in SPLITTING}
-    fresh = stored | {"device": "auto", "data": splitting | {"tasks": 1, "class_order": "sorted"}}
+    fresh = stored | {
+        "device": "auto",
+        "backbone": own.backbone.model_dump(),
+        "data": splitting | {"tasks": 1, "class_order": "sorted"},
+    }
     config = overridden(fresh, {"data.source": data} | override_layer(overrides).values)
-    before, now = exported.config().identity(through_task=1), config.identity(through_task=1)
+    before, now = own.identity(through_task=1), config.identity(through_task=1)
     if fixed := [key for key in now if now[key] != before.get(key) and not key.startswith(_MAY_CHANGE)]:
         raise InputError(f"{fixed[0]} is part of the model, and cannot change now. Remove it.")
     if config.data.tasks != 1:
@@ -53,58 +57,70 @@ def data_settings_for(table: ImageTable, config: Config) -> DataSettings:
     return config.data.model_copy(update=cut)
 
 
-def learn_task(exported: ExportedModel, new: Scenario, config: Config, out: Folder, bar: ProgressBar) -> dict[str, Any]:
-    """Train on the one task of `new`, write the extended model to `out`, and return its description."""
-    scenario = _appended(exported, new, config)
-    planned = exported.description["planned_tasks"]
+def learn_update(
+    exported: ExportedModel, update: Update, config: Config, out: Folder, unfinished: Folder, bar: ProgressBar
+) -> dict[str, Any]:
+    """Write the updated model to `out`, and return its description. Checkpoints go into `unfinished`."""
     device = device_here(config.device)
     config = exported.in_its_precision(config, device)
-    learner = Learner(
-        config, scenario, device, spare_cores=layout_here(config.device).spare_cores, planned_tasks=planned
-    )
-    learner.restore(exported.snapshot)
-
-    class ShowSteps(Listener):
-        def advanced(self, progress: Progress) -> Next:
-            bar(f"Learning task {len(scenario.tasks)}", progress.step, progress.steps[-1])
-            return Next.CONTINUE
-
-        def warn(self, problem: str) -> None:
-            with Terminal() as terminal:
-                terminal.warn(problem)
-
+    listener = UpdateListener(unfinished, update_key(exported, update, config), config.train.checkpoint_seconds, bar)
+    planned, spare_cores = exported.description["planned_tasks"], layout_here(config.device).spare_cores
+    learner = Learner(config, update.scenario, device, spare_cores=spare_cores, planned_tasks=planned, report=bar)
+    if snapshot := listener.starting_point():
+        learner.restore(snapshot)
+    else:
+        learner.restore(exported.snapshot)
+        learner.model.insert_classes(update.first_new_row, len(update.added))
     try:
-        with memory_explained(config):
-            learner.run(ShowSteps())
+        with memory_explained(config), listener:
+            if not update.is_task:
+                learner.add_to_classifier(update.images["train"])
+            elif not learner.run(listener):
+                raise Interrupted("Stopped. The same command continues from here.")
     except Diverged as error:
+        listener.discard()
         raise TrainingFailed(f"{error}. Nothing was written. A lower train.lr may help.") from None
-    description = describe_model(learner, resolved_precision(config, device))
-    description["config"]["data"]["scenario"] = exported.description["config"]["data"]["scenario"]
-    write_model(out, learner.model, description)
+    changes = _changes(exported, update, config, sum(learner.progress.steps), _accuracy(learner.model, update, bar))
+    changes["precision"] = resolved_precision(config, device)
+    description = write_successor(out, learner.model, exported, changes)
+    listener.discard()
     return description
 
 
-def _appended(exported: ExportedModel, new: Scenario, config: Config) -> Scenario:
-    """The model's own tasks, without images, and then the new one."""
-    (task,), known, texts = new.tasks, exported.class_names, exported.description["class_texts"]
-    if exported.description["config"]["data"]["scenario"] == "domains":
-        if differing := sorted(set(known) ^ set(new.class_names)):
-            raise InputError(f"This model learns domains of the same classes, but they differ in {some(differing)}.")
-        names, classes = known, range(len(known))
-    elif repeated := [name for name in new.class_names if _alike(name) in set(map(_alike, known))]:
-        raise InputError(f"The model knows {some(repeated)} already. {config.data.source} must hold new classes only.")
-    elif len(new.class_names) == 1 and exported.description["trains"]:
-        raise InputError(
-            f"{config.data.source} has one class, and a task learns to tell classes apart: add two or more at once."
-        )
-    else:
-        names, texts = known + new.class_names, texts + new.class_texts
-        classes = range(len(known), len(names))
-    numbers = np.array([*map(names.index, new.class_names), -1])
-    tasks = [*exported.tasks, replace(task, index=len(exported.tasks), classes=classes)]
-    return Scenario(new.table, tasks, numbers[new.labels], names, texts)
+@torch.no_grad()
+def _accuracy(model: ContinualModel, update: Update, bar: ProgressBar) -> float | None:
+    """On the update's test images, among all classes."""
+    images, rows, correct = update.images.get("test", ()), torch.tensor(update.rows), 0
+    starts = range(0, len(images), BATCH_SIZE)
+    batches = model.reader(update.scenario).read(Request(tuple(map(int, images[s : s + BATCH_SIZE]))) for s in starts)
+    for start, batch in zip(starts, batches, strict=True):
+        correct += int((rows[assess(model, rows, batch.images).scores.argmax(1).cpu()] == batch.labels.cpu()).sum())
+        bar("Testing", start, len(images))
+    return 100 * correct / len(images) if len(images) else None
 
 
-def _alike(name: str) -> str:
-    """Letter case tells classes apart only where they are single letters."""
-    return name.casefold().strip() if len(name) > 1 else name
+def _changes(
+    exported: ExportedModel, update: Update, config: Config, steps: int, accuracy: float | None
+) -> dict[str, Any]:
+    """What the update changes in the description."""
+    stored, settings, task = exported.description["config"], config.nested(), update.scenario.tasks[-1]
+    settings["data"]["scenario"] = stored["data"]["scenario"]
+    settings["backbone"] |= {key: stored["backbone"][key] for key in ("name", "weights")}
+    changes = recorded_update(
+        exported,
+        added=update.added,
+        updated=update.updated,
+        task=task.index if update.is_task else None,
+        steps=steps,
+        test_accuracy=accuracy,
+    )
+    if update.is_task:
+        classes = [task.classes.start, task.classes.stop]
+        changes["tasks"].append({"name": task.name, "classes": classes, "test_accuracy": accuracy})
+    return changes | {
+        "config": settings,
+        "class_names": update.names,
+        "class_texts": update.texts,
+        "class_rows": update.rows,
+        "trains": exported.description["trains"] or bool(steps),
+    }

@@ -11,6 +11,7 @@ from orchestration.storage.folder import Folder
 from orchestration.storage.record import Versioned, require_known_format
 
 DESCRIPTION, STATE, FLAVORS, CARD = "model.json", "state.safetensors", "MLmodel", "README.md"
+REQUIREMENTS, ENVIRONMENT = "requirements.txt", "python_env.yaml"
 
 
 class _Task(Shape):
@@ -24,6 +25,12 @@ class _Settings(Shape):
     backbone: dict[str, Any]
 
 
+class _Standalone(Shape):
+    name: str | None
+    weights: str | None
+    files: list[str]
+
+
 class _Description(Shape):
     config: _Settings
     backbone_fingerprint: str
@@ -32,6 +39,9 @@ class _Description(Shape):
     trains: bool
     planned_tasks: int
     tasks: list[_Task]
+    class_rows: list[int] = Field(default=[])
+    updates: list[dict[str, Any]] = Field(default=[])
+    standalone: _Standalone | None = None
     checksums: dict[str, str] = Field(default={})
     """Release 0.1.0 wrote none."""
 
@@ -55,13 +65,12 @@ def checksums(description: dict[str, Any], files: dict[str, bytes]) -> dict[str,
     return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
 
 
-def read_model(
-    folder: Folder, remedy: str, names: tuple[str, ...] = (STATE, FLAVORS, CARD)
-) -> tuple[dict[str, Any], dict[str, bytes]]:
-    """Read a model's description and the named files. Raises `Damaged` unless all are as they were written."""
+def read_model(folder: Folder, remedy: str, names: tuple[str, ...] = ()) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Read a model's description, and the named files or all. Raises `Damaged` unless they are as they were written."""
     require_known_format(read_document(folder, DESCRIPTION, Versioned, remedy)["format"], str(folder))
     description = read_document(folder, DESCRIPTION, _Description, remedy)
-    files = {name: read_file(folder, name, remedy) for name in names}
+    later = [name for name in (REQUIREMENTS, ENVIRONMENT) if name in description.get("checksums", ())]
+    files = {name: read_file(folder, name, remedy) for name in names or (STATE, FLAVORS, CARD, *later)}
     for name, found in checksums(description, files).items() if "checksums" in description else ():
         if found != description["checksums"].get(name):
             edited = " If you edited it on purpose, remove its `checksums`." if name == DESCRIPTION else ""

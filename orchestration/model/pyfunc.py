@@ -1,49 +1,89 @@
-"""What `mlflow.pyfunc.load_model` calls."""
+"""What `mlflow.pyfunc.load_model` and `mlflow models serve` call."""
 
-import io
+import base64
+import binascii
 import os
-from pathlib import Path
+import re
+import traceback
+from functools import cache
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from cl_core.data.decoding import as_rgb, decode
 from cl_core.errors import InputError
-from orchestration.model.exported import Predictor, open_image
+from orchestration.model.images import listed
+from orchestration.model.predictor import Predictor
+
+_TEXT = re.compile(rb"[A-Za-z0-9+/=\r\n]+|[ -~]+")
+"""Base64, or one printable line, such as a path. No image file is either."""
 
 
 class _Model:
     def __init__(self, path: str) -> None:
         self._predictor = Predictor(path)
 
-    def predict(self, model_input: Any) -> Any:
-        """Paths, encoded images or uint8 arrays, in a list or a frame's first column, to `label` and `probability`."""
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        """Images, alone, in a list or in a frame's `image` or first column, to a frame of `label` and `probability`."""
         import pandas
+        from mlflow.exceptions import MlflowException
 
-        if isinstance(model_input, str | os.PathLike | bytes | Image.Image):
-            model_input = [model_input]
-        if isinstance(model_input, np.ndarray) and model_input.ndim == 3 and model_input.shape[-1] in (3, 4):
-            model_input = [model_input]
-        items = list(model_input.iloc[:, 0] if isinstance(model_input, pandas.DataFrame) else model_input)
-        rows = []
-        for start in range(0, len(items), 32):
-            pixels = [self._predictor.pixels(_as_image(item)) for item in items[start : start + 32]]
-            rows += [best for (best,) in self._predictor.top(pixels)]
-        return pandas.DataFrame(rows, columns=["label", "probability"])
+        reject, is_served = (params or {}).get("reject") or None, _is_served()
+        try:
+            images = _images_in(model_input)
+            if is_served:
+                images = [_sent_bytes(image, number) for number, image in enumerate(images, start=1)]
+            rows = self._predictor.predict(images, reject=reject)
+        except InputError as error:
+            if is_served:  # the server answers any other error with "unexpected error" and a traceback
+                raise MlflowException.invalid_parameter_value(str(error)) from None
+            raise
+        frame = pandas.DataFrame(rows, columns=["label", "probability", *(["novelty"] if reject else [])])
+        if reject:  # a column of text would turn None into NaN, which JSON lacks
+            frame["label"] = pandas.Series([row["label"] for row in rows], dtype=object)
+        return frame
 
 
-def _as_image(item: Any) -> Image.Image:
-    if isinstance(item, str | os.PathLike):
-        return open_image(Path(item))
-    if isinstance(item, bytes):
-        return decode(io.BytesIO(item))
-    if isinstance(item, Image.Image):
-        return as_rgb(item)
-    if not (isinstance(item, np.ndarray) and item.dtype == np.uint8 and item.ndim in (2, 3)):
-        raise InputError("An image must be a path, encoded bytes, or a uint8 array of (height, width[, channels]).")
-    return as_rgb(Image.fromarray(item))
+def _images_in(model_input: Any) -> list[Any]:
+    import pandas
+
+    if isinstance(model_input, pandas.DataFrame | dict):
+        if not (columns := list(model_input)):
+            return []
+        model_input = model_input["image" if "image" in columns else columns[0]]
+    return [item.get("image") if isinstance(item, dict) else item for item in listed(model_input)]
+
+
+def _is_served() -> bool:
+    """Whether the input is a client's. MLflow passes a CSV or Parquet request's text on as it does a caller's paths."""
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    in_a_server = os.environ.get("_MLFLOW_IS_IN_SERVING_ENVIRONMENT") == "true"
+    return in_a_server or any(name.startswith("mlflow.pyfunc.scoring_server") for name in callers)
+
+
+def _sent_bytes(image: Any, number: int) -> bytes:
+    """An encoded image, and never a path. MLflow has undone the base64 for some forms of request only."""
+    if isinstance(image, bytes) and not _TEXT.fullmatch(image):
+        return image
+    try:
+        return base64.b64decode(b"".join((image.encode() if isinstance(image, str) else image).split()), validate=True)
+    except (binascii.Error, AttributeError, UnicodeError):
+        raise InputError(f"Image {number} is not base64. Send an image file's bytes: a server opens no path.") from None
+
+
+@cache
+def _let_our_inputs_pass() -> None:
+    """MLflow forces a Python caller's input into the signature's frame, which arrays and PIL images do not survive.
+
+    This exempts Perennial's models, which check their input themselves. Requests are still parsed by the signature.
+    """
+    import mlflow.pyfunc
+
+    enforce = mlflow.pyfunc._enforce_schema
+
+    def enforce_for_others(data: Any, schema: Any, flavor: str | None = None) -> Any:
+        return data if flavor == __name__ else enforce(data, schema, flavor)
+
+    mlflow.pyfunc._enforce_schema = enforce_for_others  # type: ignore[assignment]
 
 
 def _load_pyfunc(path: str) -> _Model:
+    _let_our_inputs_pass()
     return _Model(path)

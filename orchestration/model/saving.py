@@ -1,17 +1,20 @@
-"""Writes a model's folder. It is an MLflow model too, which takes only the small `MLmodel` file."""
+"""Writes a model's folder."""
 
-import platform
+import shutil
+from datetime import date
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 
-from cl_core.models.loading import backbone_fingerprint
+from cl_core.models.loading import BackboneSettings, backbone_files, backbone_fingerprint
 from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner
 from orchestration.config.schema import nest
-from orchestration.config.yaml_text import to_yaml
-from orchestration.console.formats import markdown_table, markdown_text
-from orchestration.model.integrity import CARD, DESCRIPTION, FLAVORS, STATE, checksums
+from orchestration.model.card import model_card
+from orchestration.model.exported import BACKBONE, ExportedModel
+from orchestration.model.integrity import CARD, DESCRIPTION, STATE, checksums
+from orchestration.model.mlflow_files import mlflow_files
 from orchestration.storage.folder import Folder
 from orchestration.storage.provenance import versions
 from orchestration.storage.record import FORMAT
@@ -42,11 +45,14 @@ def describe_model(learner: Learner, precision: str | None) -> dict[str, Any]:
 
 
 def write_model(folder: Folder, model: ContinualModel, description: dict[str, Any]) -> None:
-    flavor = {"loader_module": "orchestration.model.pyfunc", "python_version": platform.python_version()}
+    if not model.calibration.is_fitted:
+        model.calibration.fit()
+    description["calibrated"] = model.calibration.is_fitted
+    description["calibration_samples"] = len(model.calibration.state.get("labels", ()))
     files = {
         STATE: safetensors.torch.save(model.state_dict(), {"format": str(FORMAT)}),
-        FLAVORS: to_yaml({"flavors": {"python_function": flavor}}),
-        CARD: _card(description).encode(),
+        CARD: model_card(description).encode(),
+        **mlflow_files(),
     }
     for name, content in files.items():
         folder.write(name, content)
@@ -54,40 +60,30 @@ def write_model(folder: Folder, model: ContinualModel, description: dict[str, An
     folder.write_json(DESCRIPTION, description)
 
 
-def _card(description: dict[str, Any]) -> str:
-    config, names = description["config"], description["class_names"]
-    method, backbone = markdown_text(config["method"]["name"]), markdown_text(config["backbone"]["name"])
-    rows = [
-        [
-            str(number),
-            "not measured" if task["test_accuracy"] is None else f"{task['test_accuracy']:.2f}",
-            (f"{task['name']}: " if task["name"] else "") + ", ".join(names[slice(*task["classes"])]),
-        ]
-        for number, task in enumerate(description["tasks"], start=1)
-    ]
-    return f"""# A Perennial model of {len(names)} classes
+def write_successor(
+    folder: Folder, model: ContinualModel, exported: ExportedModel, changes: dict[str, Any], *, standalone: bool = False
+) -> dict[str, Any]:
+    """Write a model that was made from an exported one, and return its description. A standalone one stays so."""
+    description = exported.description | {"versions": versions()} | changes
+    if standalone or description.get("standalone"):
+        description["standalone"] = _copy_backbone(exported.config().backbone, Path((folder / BACKBONE).path))
+    write_model(folder, model, description)
+    return description
 
-It learned {len(rows)} tasks in turn with the method {method}, on the backbone {backbone} at
-{config["backbone"]["image_size"]} pixels.
 
-```
-perennial predict THIS_FOLDER IMAGES... --csv labels.csv
-perennial learn THIS_FOLDER NEW_DATA --out NEW_FOLDER
-```
+def recorded_update(exported: ExportedModel, **update: Any) -> dict[str, Any]:
+    """The changes to a description that every update makes. Accuracies of earlier tasks no longer hold."""
+    return {
+        "tasks": [task | {"test_accuracy": None} for task in exported.description["tasks"]],
+        "updates": [*exported.description.get("updates", []), {"date": date.today().isoformat(), **update}],
+    }
 
-`mlflow.pyfunc.load_model` opens it too, where Perennial is installed.
 
-## Tasks
-
-Accuracy is in percent, on held-out images, with this model and among all of its classes. It is not measured for tasks
-whose images were gone when the last one was learned.
-
-{markdown_table(["task", "accuracy", "classes"], rows)}
-## Limits
-
-- It gives every image one of these classes, and its probabilities are not calibrated.
-- The frozen backbone is not in this folder. It is loaded by name, its weights are checked, and its licence applies.
-- The folder holds no image, but it does hold statistics of the training images' features.
-
-`{DESCRIPTION}` has the settings, the preprocessing and the class names, and `{STATE}` everything that was learned.
-"""
+def _copy_backbone(settings: BackboneSettings, folder: Path) -> dict[str, Any]:
+    found = backbone_files(settings)
+    files = [*found.configs, *filter(None, [found.weights])]
+    for file in files:
+        folder.mkdir(exist_ok=True)
+        shutil.copyfile(file, folder / file.name)
+    weights = found.weights and found.weights.name
+    return {"name": found.registry_name, "weights": weights, "files": [file.name for file in files]}

@@ -45,6 +45,24 @@ def new_folder(path: AnyPath) -> Iterator[Folder]:
             file.rename(target / file.name)
 
 
+def unfinished_work(draft: Folder) -> Folder:
+    """A folder beside a draft of `new_folder` that outlasts an interruption. Its user removes it when done."""
+    return Folder(str(Path(draft.path).with_name("unfinished")))
+
+
+def require_replaceable(path: AnyPath, start: bytes, kind: str, flag: str) -> None:
+    """Refuse an output file that cannot be written, or that exists and does not start as an earlier output does."""
+    file = Path(path)
+    if file.is_dir() or not os.access(file.parent, os.W_OK):
+        raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
+    if file.is_file():
+        with file.open("rb") as content:
+            if content.read(len(start)) not in (start, b""):
+                raise InputError(
+                    f"{path} is not an earlier {kind}, and would be overwritten. Name another file after {flag}."
+                )
+
+
 def replace_files(folder: Path, files: dict[str, bytes], shown: AnyPath) -> None:
     """Write files into a folder. None replaces an earlier one until all are on the disk."""
     with _draft(_scratch_beside(folder / min(files)), shown) as draft:
@@ -97,7 +115,8 @@ def _discard_draft(scratch: Path) -> None:
     if moving.exists() and draft.exists() and any(draft.iterdir()):
         for name in moving.read_text().splitlines():
             if not (draft / name).exists():
-                (scratch.parent / name).unlink(missing_ok=True)
+                moved = scratch.parent / name
+                shutil.rmtree(moved) if moved.is_dir() else moved.unlink(missing_ok=True)
     moving.unlink(missing_ok=True)
     shutil.rmtree(draft, ignore_errors=True)
 

@@ -37,7 +37,7 @@ def test_every_command_is_a_python_function(perennial):
     listed = perennial("--help")[1].partition("positional arguments:")[2]
     commands = [line.split()[0] for line in listed.splitlines() if line.startswith("    ") and line[4] != " "]
     assert {"run", "sweep", "resume", "status", "ui"} <= set(commands)
-    assert all(callable(getattr(orchestration, command)) for command in commands)
+    assert all(callable(getattr(orchestration, command.replace("-", "_"))) for command in commands)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ from cl_core.models.loading import (
 )
 from orchestration.commands.check import check
 from orchestration.config.resolve import load_config
-from orchestration.model.exported import Predictor
+from orchestration.model.predictor import Predictor
 from orchestration.model.saving import describe_model, write_model
 from orchestration.storage.folder import Folder
 from tests.cl_core.methods.cases import NEEDS, TINY_CLIP
@@ -281,7 +281,7 @@ def test_a_model_of_the_first_release_stays_with_the_class_token(tmp_path):
     write_model(Folder(str(tmp_path / "model")), learner.model, description)
 
     assert description["backbone_fingerprint"] == "random"
-    assert Predictor("model")._model.backbone.pooling is None
+    assert Predictor("model").model.backbone.pooling is None
     assert "without its pooling" in backbone_change(named(changes["backbone.name"], "random"), "random")
 
 

@@ -11,7 +11,7 @@ import torch
 import orchestration
 from orchestration.config.precision import keep_precision
 from orchestration.config.resolve import load_config
-from orchestration.model.exported import Predictor
+from orchestration.model.predictor import Predictor
 from orchestration.reporting.groups import gather, run_folders
 from orchestration.reporting.tables import report_tables
 from orchestration.storage.store import Store

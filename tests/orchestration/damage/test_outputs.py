@@ -13,7 +13,7 @@ from orchestration import InputError
 from orchestration.storage.outputs import new_folder
 from tests.digit_folders import NAMES, write_digits
 
-MODEL_FILES = ["MLmodel", "README.md", "model.json", "state.safetensors"]
+MODEL_FILES = ["MLmodel", "README.md", "model.json", "python_env.yaml", "requirements.txt", "state.safetensors"]
 
 
 @contextmanager

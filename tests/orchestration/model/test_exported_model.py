@@ -58,7 +58,7 @@ def test_three_tasks_then_export_then_learn_give_the_unbroken_four_task_model(me
 
 @pytest.mark.usefixtures("untracked")
 def test_learn_refuses_what_it_cannot_add_and_writes_nothing():
-    train("two", NAMES[:4], "coda-prompt")
+    train("two", NAMES[:4], "coda-prompt", {"classifier": "own"})
     orchestration.export("two", "old")
     write_digits("more", NAMES[4:6])
     for data, changes, out, message in [
@@ -113,7 +113,9 @@ def test_an_empty_folder_is_filled_and_not_replaced(tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
     orchestration.export("photos", ".", storage=tmp_path / "runs")
-    assert sorted(path.name for path in Path().iterdir()) == ["MLmodel", "README.md", "model.json", "state.safetensors"]
+    assert {path.name for path in Path().iterdir()} == {
+        path.name for path in (tmp_path / "runs/photos/model").iterdir()
+    }
 
 
 @pytest.mark.usefixtures("untracked")

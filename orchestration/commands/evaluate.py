@@ -1,0 +1,122 @@
+"""`perennial evaluate`: measure an exported model on labelled images."""
+
+import json as json_format
+from pathlib import Path
+from typing import Any
+
+from cl_core.data.sources import READING, open_source
+from cl_core.data.text import counted, printable, some
+from cl_core.data.update import build_evaluation
+from cl_core.errors import InputError
+from orchestration.config.layers import Overrides, override_layer
+from orchestration.config.resolve import overridden
+from orchestration.console.progress_bar import ProgressBar
+from orchestration.console.terminal import Terminal
+from orchestration.model.class_names import name_warnings
+from orchestration.model.measuring import answers_of, comparison, figures, rejections
+from orchestration.model.predictor import Predictor
+from orchestration.storage.outputs import AnyPath, replace_file, require_replaceable
+
+_DATA_KEYS = {f"data.{key}" for key in (*READING, "unreadable", "domains", "test_domains")} - {"data.source"}
+_MOST_SHOWN = 5
+
+
+def evaluate(
+    model: AnyPath,
+    data: AnyPath,
+    overrides: Overrides = (),
+    *,
+    against: AnyPath | None = None,
+    reject: float | None = None,
+    json: AnyPath | None = None,
+) -> dict[str, Any]:
+    """Print and return the model's figures on the test split of `data` or, if it has none, on all its images.
+
+    `against` is an earlier model, to show what was gained and lost since. `json` is a file for the figures.
+    """
+    values = override_layer(overrides).values
+    for_data = {key: values.pop(key) for key in list(values) if key.startswith("data.")}
+    if unused := for_data.keys() - _DATA_KEYS:
+        raise InputError(f"{min(unused)} has no effect on an evaluation. It takes {', '.join(sorted(_DATA_KEYS))}.")
+    settings = overridden({}, {"data.source": data} | for_data).data
+    if json:
+        require_replaceable(json, b'{\n "accuracy"', "evaluation", "--json")
+    predictor, earlier = Predictor(model, values), Predictor(against, values) if against else None
+    predictor.check(1, reject)
+    with Terminal() as terminal:
+        with ProgressBar() as bar:
+            scenario = build_evaluation(table := open_source(settings, bar), settings)
+            skipped = [f"skipped {counted(len(table.unreadable), 'unreadable image')}."] if table.unreadable else []
+            for warning in [*table.notes, *skipped, *name_warnings(scenario.class_names, predictor.class_names)]:
+                terminal.warn(printable(warning))
+            answers = answers_of(predictor, scenario, bar)
+            result = figures(answers)
+            if reject is not None:
+                result["reject"] = rejections(answers, reject, predictor.model.calibration.threshold(reject))
+            if earlier:
+                result["against"] = comparison(answers, answers_of(earlier, scenario, bar))
+        if json:
+            replace_file(json, json_format.dumps(result, indent=1).encode())
+        terminal.say(f"Images used, of {len(table.labels)}: {len(answers.truth)}")
+        _show_errors(terminal, result)
+        _show_unknown(terminal, result)
+        if against:
+            _show_comparison(terminal, result["against"], Path(against))
+        _show_summary(terminal, result, predictor)
+    return result
+
+
+def _show_errors(terminal: Terminal, result: dict[str, Any]) -> None:
+    by_class = [
+        [name, str(own["images"]), _shown(own["accuracy"]), _shown(own["precision"])]
+        for name, own in result["classes"].items()
+    ]
+    if by_class:
+        terminal.table(["class", "images", "accuracy", "precision"], by_class)
+    if result["confusions"]:
+        pairs = [[row["class"], row["label"], str(row["images"])] for row in result["confusions"]]
+        terminal.table(["commonest confusions", "taken for", "images"], pairs[:_MOST_SHOWN])
+        errors = [
+            [printable(row["path"]), row["class"], row["label"], f"{row['probability']:.3f}"]
+            for row in result["worst_errors"]
+        ]
+        terminal.table(["worst errors", "class", "taken for", "probability"], errors[:_MOST_SHOWN])
+
+
+def _show_unknown(terminal: Terminal, result: dict[str, Any]) -> None:
+    if classes := result["unknown"]["classes"]:
+        rows = [[name, str(own["images"]), own["commonest_label"]] for name, own in classes.items()]
+        terminal.table(["unknown class", "images", "mostly taken for"], rows)
+    if (auroc := result["unknown"]["novelty_auroc"]) is not None:
+        terminal.say(f"Novelty tells unknown classes from known ones with an AUROC of {auroc:.3f}.")
+    if reject := result.get("reject"):
+        terminal.say(
+            f"--reject {reject['share']:g} withholds, in percent, {_shown(reject['known_withheld'])} of known classes' "
+            f"images and {_shown(reject['unknown_withheld'])} of unknown ones. "
+            f"Accuracy on the rest: {_shown(reject['accuracy_of_the_rest'])}"
+        )
+
+
+def _show_comparison(terminal: Terminal, change: dict[str, Any], earlier: Path) -> None:
+    changed = {name: own for name, own in change["classes"].items() if own["gained"] or own["lost"]}
+    rows = [
+        [name, _shown(own["accuracy_before"]), _shown(own["accuracy_now"]), str(own["gained"]), str(own["lost"])]
+        for name, own in [*changed.items(), ("all that both know", change)]
+    ]
+    terminal.table([f"against {earlier}", "before", "now", "images gained", "images lost"], rows)
+    for verb in ("added", "removed"):
+        if change[verb]:
+            terminal.say(f"{verb.title()} since: {some(change[verb], 20)}")
+
+
+def _show_summary(terminal: Terminal, result: dict[str, Any], predictor: Predictor) -> None:
+    if not result["images"]:
+        terminal.warn("the model knows none of these classes, so there is no accuracy.")
+        return
+    note = "" if predictor.calibrated else f" The model is not calibrated: {predictor.why_uncalibrated}."
+    terminal.say(f"Expected calibration error: {result['calibration']['expected_calibration_error']:.3f}.{note}")
+    terminal.say(f"Accuracy on {counted(result['images'], 'image')} of known classes: {result['accuracy']:.2f}")
+
+
+def _shown(percent: float | None) -> str:
+    return "-" if percent is None else f"{percent:.2f}"

@@ -1,0 +1,40 @@
+"""Matches the class names of new data with a model's."""
+
+import difflib
+import re
+
+from cl_core.data.indexing.labels import visible
+from cl_core.data.text import composed
+
+
+def known_as(names: list[str], known: list[str]) -> list[str]:
+    """The names, each in the model's spelling if it differs from a known one only in letter case or spaces."""
+    exact, spelling = set(known), {_alike(name): name for name in known}
+    return [name if name in exact else spelling.get(_alike(name), name) for name in names]
+
+
+def nearly(name: str, known: list[str]) -> str | None:
+    """A known name that may be meant. Names with different numbers, such as `part 11` and `part 12`, are different."""
+    numbers = re.findall(r"\d+", name)
+    plain = {_letters(other): other for other in known if re.findall(r"\d+", other) == numbers}
+    nearest = difflib.get_close_matches(_letters(name), plain, n=1, cutoff=0.8)
+    return plain[nearest[0]] if nearest else None
+
+
+def name_warnings(names: list[str], known: list[str]) -> list[str]:
+    warnings = []
+    for name, taken_as in zip(names, known_as(names, known), strict=True):
+        if taken_as != name:
+            warnings.append(f"{name!r} is taken as the known class {taken_as!r}.")
+        elif name not in known and (near := nearly(name, known)):
+            warnings.append(f"{name!r} is not a known class, but {near!r} is. If they are one, rename it.")
+    return warnings
+
+
+def _alike(name: str) -> str:
+    """Letter case tells classes apart only where they are single letters."""
+    return visible(composed(name)).casefold() if len(name) > 1 else name
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", _alike(name)) or name

@@ -1,0 +1,69 @@
+"""Writes a model as ONNX: one graph from normalised pixels to probabilities."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cl_core.errors import InputError
+from cl_core.training.model import ContinualModel
+from orchestration.model.exported import ExportedModel
+from orchestration.model.predictor import assess
+
+ONNX = "model.onnx"
+_PREPROCESSING = ("size", "resize", "centre_share", "interpolation", "mean", "std")
+_REJECTED_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: ContinualModel, rows: list[int]) -> None:
+        super().__init__()
+        self.model, self.method, self.rows = model, model.method.requires_grad_(False), torch.tensor(rows)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        _, probabilities, novelty = assess(self.model, self.rows, images)
+        return (probabilities.float(),) if novelty is None else (probabilities.float(), novelty.float())
+
+
+def write_onnx(exported: ExportedModel, folder: Path) -> None:
+    model = exported.restored({"device": "cpu", "train.precision": "float32"})
+    size, calibration = model.backbone.image_size, model.calibration
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                _Graph(model, exported.rows).eval(),
+                (torch.zeros(2, 3, size, size),),
+                input_names=["images"],
+                output_names=["probabilities", *(["novelty"] if calibration.is_fitted else [])],
+                dynamic_shapes=({0: torch.export.Dim("n")},),
+                custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().splitlines()[0]
+        name = exported.description["config"]["method"]["name"]
+        raise InputError(f"The method {name} cannot be written as ONNX: {reason}. Remove --onnx.") from None
+    assert program
+    metadata = {
+        "labels": exported.class_names,
+        "preprocessing": {key: exported.description["preprocessing"][key] for key in _PREPROCESSING},
+        "calibrated": calibration.is_fitted,
+    }
+    if calibration.is_fitted:
+        metadata["novelty_thresholds"] = {share: calibration.threshold(share) for share in _REJECTED_SHARES}
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # tracebacks, with this machine's paths
+    program.save(folder / ONNX)
+
+
+def _stable_sort(values: Any, stable: bool | None = None, dim: int = -1, descending: bool = False) -> Any:
+    """ONNX's TopK puts the lower index first among equals, as a stable sort does."""
+    from onnxscript import opset18
+
+    return opset18.TopK(values, opset18.Constant(value_ints=[values.shape[dim]]), axis=dim, largest=int(descending))

@@ -1,0 +1,216 @@
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import orchestration
+from orchestration import InputError, Interrupted
+from orchestration.cli import main
+from orchestration.model.class_names import name_warnings
+from orchestration.model.resuming import UpdateListener
+from tests.digit_folders import NAMES, write_digits
+from tests.orchestration.model.pictures import KNOWN, contents, write_pictures
+from tests.released.make_fixtures import HERE
+from tests.tiny import assert_identical
+
+RIDGE = {"classifier": "ridge", "ridge.width": 64, "ridge.penalty": 1}
+
+
+def perennial(line):
+    with pytest.raises(SystemExit) as end:
+        main(line.split())
+    assert end.value.code == 0
+
+
+def state(model):
+    return load_file(f"{model}/state.safetensors")
+
+
+def accuracies(model, data):
+    return {name: own["accuracy"] for name, own in orchestration.evaluate(model, data)["classes"].items()}
+
+
+def test_a_models_year(trained, capsys):
+    Path(trained()).rename("january")
+    write_pictures("one", ["purple"], 5)
+    write_pictures("more", ["red"], 6)
+    write_pictures("mixed", ["green", "teal"], 9)
+    write_pictures("unseen", [*KNOWN, "purple", "teal"], 4)
+    earlier = contents("january")
+    for line, out, said in [
+        ("learn january one", "march", "Added purple (5 images)"),
+        ("learn march more", "june", "Updated red (6 images)"),
+        ("remove-classes june blue", "august", "is not erased"),
+        ("learn august mixed", "december", "Added teal (9 images)\nUpdated green (9 images)"),
+    ]:
+        perennial(f"{line} --out {out}")
+        assert said in capsys.readouterr().out
+        earlier |= contents(out)
+    perennial("evaluate december unseen --against january --json figures.json")
+
+    figures = json.loads(Path("figures.json").read_text())
+    assert (figures["accuracy"], figures["images"]) == (100, 20)
+    assert list(figures["unknown"]["classes"]) == figures["against"]["removed"] == ["blue"]
+    assert figures["against"]["added"] == ["purple", "teal"]
+    assert figures["calibration"]["calibrated"]
+    assert {file: file.read_bytes() for file in earlier} == earlier
+
+    weights = [name for name in state("january") if "backbone" in name]
+    unchanged = [all(state(m)[name].equal(state("january")[name]) for name in weights) for m in ("august", "december")]
+    assert unchanged == [True, False]
+    assert state("december")["method.counts"].tolist() == [0, 8 + 9, 8 + 6, 8, 5, 9]
+    assert state("december")["classifier.counts"].tolist() == [0, 8 + 9, 8 + 6, 8, 5, 9]
+    card = Path("december/README.md").read_text()
+    assert (
+        card.index("Added purple") < card.index("Updated red") < card.index("Removed blue") < card.index("Added teal")
+    )
+    assert not list(Path().rglob(".perennial-*"))
+
+
+@pytest.mark.parametrize(
+    ("method", "changes"),
+    [("cpg", {}), ("evoprompt", RIDGE), ("clip-cpg", {"classifier": "gaussian"}), ("nearest-mean", {})],
+)
+def test_other_methods_take_any_update_and_then_a_further_task(method, changes, trained):
+    first = trained(method, **changes)
+    orchestration.learn(first, write_pictures("mixed", ["purple", "red"], 6), out="second")
+    if method != "nearest-mean":
+        own = {name: value for name, value in state(first).items() if name.startswith("method.")}
+        assert_identical({name: state("second")[name] for name in own}, own)
+    orchestration.remove_classes("second", "green", out="third")
+    described = orchestration.learn("third", write_pictures("two", ["teal", "white"], 8), out="fourth")
+
+    names = ["blue", "red", "yellow", "purple", "teal", "white"]
+    assert described["class_names"] == names
+    assert bool(described["updates"][-1]["steps"]) == (method != "nearest-mean")
+    assert accuracies("fourth", write_pictures("unseen", names, 3)) == dict.fromkeys(names, 100)
+
+
+@pytest.mark.parametrize(("method", "changes"), [("graft", {}), ("l2p", {"classifier": "own"})])
+def test_removing_a_class_leaves_the_others_in_their_order(method, changes, trained):
+    model, photos = trained(method, **changes), write_pictures("photos", KNOWN, 1)
+    orchestration.remove_classes(model, ["Green"], out="less")
+    before, after = (orchestration.load(folder) for folder in (model, "less"))
+    images = torch.randn(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    factors = after.assess(images).scores / before.assess(images).scores[:, [0, 2, 3]]
+    assert factors.min() > 0
+    assert factors.max() == pytest.approx(factors.min())
+    rows = orchestration.predict("less", photos, top_k=9)
+    assert {row["label"] for row in rows} == {"blue", "red", "yellow"}
+    assert sum(row["probability"] for row in rows) == pytest.approx(4)
+
+
+def test_a_removed_class_can_be_learned_afresh(trained):
+    orchestration.remove_classes(trained(), "red", out="less")
+    shutil.move(Path(write_pictures("new", ["teal"], 5), "teal"), "new/red")
+    assert orchestration.learn("less", "new", out="again")["updates"][-1]["added"] == {"red": 5}
+    rows = orchestration.predict("again", write_pictures("unseen", ["teal"], 3))
+    assert {row["label"] for row in rows} == {"red"}
+
+
+def test_what_cannot_be_done_is_refused_with_the_reason_and_writes_nothing(trained):
+    model = trained("l2p", classifier="own")
+    one, known = write_pictures("one", ["teal"], 3), write_pictures("known", ["red", "teal"], 3)
+    for command, message in [
+        (lambda: orchestration.learn(model, one, out="out"), "add two or more at once.*classifier=gaussian"),
+        (lambda: orchestration.learn(model, known, out="out"), "knows red already"),
+        (lambda: orchestration.remove_classes(model, "yelow", out="out"), "Did you mean 'yellow'"),
+        (lambda: orchestration.remove_classes(model, KNOWN, out="out"), "leave at least one"),
+        (lambda: orchestration.remove_classes(model, "red", out=model), "exists already"),
+        (lambda: orchestration.predict(model, one, reject=0.05), "needs a calibrated model.*classifier=gaussian"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            command()
+    assert {path.name for path in Path().iterdir()} == {"faults", model, one, known}
+
+
+def test_only_large_classes_give_images_to_a_test_split_unless_asked(trained, capsys):
+    model = trained("nearest-mean")
+    write_pictures("new", ["teal"], 5)
+    write_pictures("new", ["white"], 30)
+    update = orchestration.learn(model, "new", out="a")["updates"][-1]
+    assert (update["added"], update["test_accuracy"]) == ({"teal": 5, "white": 24}, 100)
+    assert "29 train, 6 test" in capsys.readouterr().out
+    update = orchestration.learn(model, "new", ["data.test_share=0.2"], out="b")["updates"][-1]
+    assert update["added"] == {"teal": 4, "white": 24}
+
+
+def test_names_that_nearly_match_are_warned_of(trained, capsys):
+    known = ["golden_retriever", "cat", "part 11", "a"]
+    assert name_warnings(["cat", "car", "part 12", "A"], known) == []
+    assert len(name_warnings(["cats", "Golden Retriever", "golden_retreiver", "part11"], known)) == 4
+    write_pictures("new", ["red", "yellow"], 2)
+    Path("new/red").rename("new/Red")
+    Path("new/yellow").rename("new/yelow")
+    update = orchestration.learn(trained("nearest-mean"), "new", out="out")["updates"][-1]
+    assert (update["added"], update["updated"]) == ({"yelow": 2}, {"red": 2})
+    output = capsys.readouterr().out
+    assert "'Red' is taken as the known class 'red'" in output
+    assert "'yelow' is not a known class, but 'yellow' is" in output
+
+
+def test_an_interrupted_update_continues_to_the_same_model(trained, monkeypatch, capsys):
+    model, data = trained(), write_pictures("new", ["red", "teal", "white"], 10)
+    orchestration.learn(model, data, out="unbroken")
+    advanced, steps = UpdateListener.advanced, []
+
+    def interrupting(listener, progress):
+        steps.append(progress.step)
+        if progress.step == 2:
+            signal.raise_signal(signal.SIGINT)
+        return advanced(listener, progress)
+
+    monkeypatch.setattr(UpdateListener, "advanced", interrupting)
+    for changes in (["train.lr=0.1"], []):
+        with pytest.raises(Interrupted):
+            orchestration.learn(model, data, changes, out="out")
+    assert "unfinished update with another model, data or settings is discarded" in capsys.readouterr().out
+    assert not Path("out").exists()
+    orchestration.learn(model, data, out="out")
+    assert "Resuming at step 2 of 4" in capsys.readouterr().out
+    assert steps == [1, 2, 1, 2, 3, 4]
+    assert_identical(state("out"), state("unbroken"))
+    assert not list(Path().rglob(".perennial-*"))
+
+
+def test_a_model_of_the_first_release_takes_every_update_and_says_that_it_is_not_calibrated(capsys):
+    released = HERE / "stored/model"
+    shutil.move(
+        Path(write_digits("known", NAMES[3:4]), "train", NAMES[3]), Path(write_pictures("new", ["red"], 5), "3")
+    )
+    orchestration.learn(released, "new", out="second")
+    described = orchestration.remove_classes("second", ["5"], out="third")
+    assert described["class_names"] == ["3", "2", "9", "0", "7", "red"]
+    assert state("third")["classifier.counts"].tolist() == [7 + 5, 0, 7, 7, 7, 7, 5]
+    assert {row["label"] for row in orchestration.predict("third", write_pictures("unseen", ["red"], 3))} == {"red"}
+    assert "not calibrated" in capsys.readouterr().err
+    assert "not calibrated" in Path("third/README.md").read_text()
+    with pytest.raises(InputError, match=r"Perennial 0\.1\.0"):
+        orchestration.predict("third", "unseen", reject=0.05)
+    for name, colour in zip(["2", "9", "0", "7"], ["blue", "green", "teal", "white"], strict=True):
+        Path(write_pictures("rest", [colour], 2), colour).rename(f"rest/{name}")
+    assert orchestration.learn("third", "rest", out="fourth")["calibrated"]
+
+
+def test_a_model_can_be_told_to_keep_no_images_features(trained):
+    model, data = trained(), write_pictures("new", ["teal"], 3)
+    assert "the features of 32 images" in Path(model, "README.md").read_text()
+    orchestration.learn(model, data, ["calibration.samples=0"], out="bare")
+    assert not [name for name in state("bare") if name.startswith("calibration.")]
+    with pytest.raises(InputError, match=r"calibration\.samples is 0"):
+        orchestration.predict("bare", data, reject=0.05)
+
+
+def test_a_model_of_domains_takes_a_further_domain_and_a_new_class(trained):
+    for domain in ("day", "night"):
+        write_pictures(f"domains/{domain}", KNOWN, 4)
+    model = trained("linear-probe", **{"data.source": str(Path("domains").resolve()), "data.scenario": "domains"})
+    orchestration.learn(model, write_pictures("one", ["black"], 4), out="second")
+    described = orchestration.learn("second", write_pictures("dusk", KNOWN, 4), out="third")
+    assert [bool(update["steps"]) for update in described["updates"]] == [False, True]
+    names = [*KNOWN, "black"]
+    assert accuracies("third", write_pictures("unseen", names, 2)) == dict.fromkeys(names, 100)

@@ -1,0 +1,111 @@
+"""Predicting in Python, rejecting, and evaluating."""
+
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import orchestration
+from cl_core.metrics import calibration_error
+from orchestration import InputError
+from tests.orchestration.model.pictures import KNOWN, write_pictures
+
+
+def test_a_loaded_model_takes_every_kind_of_image_without_its_folder(trained):
+    folder, files = trained(), sorted(Path(write_pictures("photos", KNOWN, 1)).rglob("*.png"))
+    expected = [{key: row[key] for key in ("label", "probability")} for row in orchestration.predict(folder, files)]
+    model = orchestration.load(folder)
+    shutil.rmtree(folder)
+    arrays = [np.array(Image.open(file)) for file in files]
+    kinds = [map(str, files), files, map(Path.read_bytes, files), map(Image.open, files), arrays, np.stack(arrays)]
+    for images in map(list, kinds):
+        assert model.predict(images) == expected
+        assert [row["label"] for row in model.predict(images[2])] == ["red"]
+    assert model.predict(np.stack(arrays)) == expected
+    assert len(model.predict(arrays[0][..., 0], top_k=3)) == 3
+    assert model.predict([]) == []
+    for bad in [arrays[0] / 255, arrays[0][:0], b"text", None, Image.new("RGB", (0, 0))]:
+        with pytest.raises(InputError, match=r"Image 2 (must be|cannot be read)"):
+            model.predict([files[0], bad])
+    with pytest.raises(InputError, match=r"missing\.png cannot be read"):
+        model.predict("missing.png")
+
+
+def test_an_image_that_would_fill_the_memory_in_resizing_is_refused(trained):
+    Image.new("RGB", (1, 200_000)).save(file := io.BytesIO(), "PNG")
+    model = orchestration.load(trained("nearest-mean", **{"images.resize": "short-side"}))
+    with pytest.raises(InputError, match="too narrow"):
+        model.predict(file.getvalue())
+
+
+def test_rejecting_withholds_strangers_labels_and_adds_a_column(trained, capsys):
+    model, photos = trained(), write_pictures("photos", [*KNOWN, "black", "purple"], 10)
+    plain = orchestration.predict(model, photos, csv="labels.csv")
+    assert (
+        list(plain[0]) == Path("labels.csv").read_text().splitlines()[0].split(",") == ["path", "label", "probability"]
+    )
+    assert "not calibrated" not in capsys.readouterr().err
+
+    rows = orchestration.predict(model, photos, reject=0.05, csv="labels.csv")
+    known, strange = ([row for row in rows if (Path(row["path"]).parent.name in KNOWN) == side] for side in (1, 0))
+    assert min(row["novelty"] for row in strange) > max(row["novelty"] for row in known)
+    assert {row["label"] for row in strange} == {None}
+    assert sum(row["label"] is None for row in known) <= 8
+    assert all(row["label"] in (None, other["label"]) for row, other in zip(rows, plain, strict=True))
+    with Path("labels.csv").open(newline="") as file:
+        written = list(csv.DictReader(file))
+    assert [row["label"] or None for row in written] == [row["label"] for row in rows]
+    assert [float(row["novelty"]) for row in written] == pytest.approx([row["novelty"] for row in rows], abs=1e-6)
+
+    figures = orchestration.evaluate(model, photos, reject=0.05)
+    assert (figures["unknown"]["novelty_auroc"], figures["reject"]["unknown_withheld"]) == (1, 100)
+    assert figures["reject"]["known_withheld"] == pytest.approx(100 * np.mean([not row["label"] for row in known]))
+    for share in (0, 1, float("nan")):
+        with pytest.raises(InputError, match="between 0 and 1"):
+            orchestration.predict(model, photos, reject=share)
+
+
+def test_evaluating_finds_misfiled_images_and_counts_unknown_classes_apart(trained, capsys):
+    model = trained()
+    write_pictures("data", [*KNOWN, "teal"], 1, 4)
+    for number in (1, 2):
+        Path(f"data/test/red/{number}.png").rename(f"data/test/blue/red-{number}.png")
+    Path("data/test/green/1.png").rename("data/test/red/green.png")
+    figures = orchestration.evaluate(model, "data", json="figures.json")
+
+    assert (figures["images"], figures["accuracy"]) == (16, 100 * 13 / 16)
+    assert figures["classes"]["blue"] == {"images": 6, "accuracy": 100 * 4 / 6, "precision": 100}
+    assert figures["classes"]["red"] == {"images": 3, "accuracy": 100 * 2 / 3, "precision": 50}
+    assert [tuple(row.values()) for row in figures["confusions"]] == [("blue", "red", 2), ("red", "green", 1)]
+    assert {Path(row["path"]).name for row in figures["worst_errors"]} == {"red-1.png", "red-2.png", "green.png"}
+    assert (figures["unknown"]["images"], list(figures["unknown"]["classes"])) == (4, ["teal"])
+    assert "known classes: 81.25" in capsys.readouterr().out
+
+    with pytest.raises(InputError, match="would be overwritten"):
+        orchestration.evaluate(model, "data", json=f"{model}/model.json")
+    with pytest.raises(InputError, match="no effect"):
+        orchestration.evaluate(model, "data", ["data.tasks=2"])
+
+
+def test_a_comparison_names_the_images_that_an_update_lost(trained):
+    model, data = trained(), write_pictures("data", KNOWN, 3)
+    orchestration.remove_classes(model, "blue", out="less")
+    shutil.copytree("data/red", "new/crimson")
+    orchestration.learn("less", "new", out="later")
+    stolen = [
+        row["path"] for row in orchestration.predict("later", Path("data/red").resolve()) if row["label"] != "red"
+    ]
+    change = orchestration.evaluate("later", data, against=model)["against"]
+    assert change["lost_files"] == stolen != []
+    assert (change["images"], change["gained"], change["removed"]) == (9, 0, ["blue"])
+    assert change["accuracy_before"] - change["accuracy_now"] == pytest.approx(100 * len(stolen) / 9)
+    assert change["classes"]["red"]["lost"] == len(stolen)
+
+
+def test_the_calibration_error_weighs_each_bins_gap_by_its_images():
+    probabilities, correct = np.array([1, 0.9, 0.95, 0.55, 0.51]), np.array([True, True, False, True, True])
+    assert calibration_error(probabilities, correct) == pytest.approx((3 * (0.95 - 2 / 3) + 2 * (1 - 0.53)) / 5)
