@@ -1,6 +1,7 @@
 """Accuracy and forgetting, in percent, from counts of correct predictions, and the calibration error."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +15,7 @@ class Scores:
     sizes: list[int]
     """Images per task."""
 
-    @property
+    @cached_property
     def accuracy_matrix(self) -> list[list[float]]:
         return [[100 * hits / size for hits, size in zip(row, self.sizes, strict=False)] for row in self.correct]
 

@@ -93,7 +93,7 @@ class Learner:
 
     def snapshot(self) -> Snapshot:
         optimizer = self._optimizer.state_dict() if self._optimizer else {}
-        return Snapshot(copy.deepcopy(self.progress), self.model.state_dict() | under("optimizer", optimizer))
+        return Snapshot(self.progress.copy(), self.model.state_dict() | under("optimizer", optimizer))
 
     def restore(self, snapshot: Snapshot) -> None:
         self.progress = progress = copy.deepcopy(snapshot.progress)

@@ -1,7 +1,8 @@
 """The position of a run in its sequence of tasks, and all that is needed to resume from there."""
 
+import copy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -37,6 +38,14 @@ class Progress:
     @property
     def steps_taken(self) -> int:
         return max(map(len, self.losses.values()), default=0)
+
+    def copy(self) -> Self:
+        """It shares the lists' items, which never change. A deep copy would be slow in a long sequence."""
+
+        def copied(value: Any) -> Any:
+            return {key: list(items) for key, items in value.items()} if isinstance(value, dict) else copy.copy(value)
+
+        return type(self)(**{name: copied(value) for name, value in vars(self).items()})
 
     def record_step(self, losses: dict[str, float]) -> None:
         taken = self.steps_taken

@@ -44,7 +44,8 @@ def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
 def write_task_scores(run: Folder, progress: Progress, task: int, own_metrics: dict[str, float]) -> None:
     """Write the accuracies as they stood after a task, with the method's own metrics."""
     folder, by_split = task_folder(run, task), progress.scores(task)
-    folder.write_json("accuracy_matrix.json", {split: scores.accuracy_matrix for split, scores in by_split.items()})
+    matrices = {split: scores.accuracy_matrix for split, scores in by_split.items()}
+    folder.write_json("accuracy_matrix.json", matrices, indent=None)
     metrics = own_metrics | {"seconds": progress.seconds[task - 1]}
     for split, scores in by_split.items():
         metrics |= {f"{split}/{name}": value for name, value in scores.figures().items() if value is not None}

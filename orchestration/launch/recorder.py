@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from dataclasses import asdict
 
 from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner, Listener, Next
@@ -34,7 +33,7 @@ class Recorder(Listener):
             snapshot = Checkpoints(self.job.first_task.folder).load(self.warn)
         if snapshot:
             self._tasks_at_start = snapshot.progress.task
-            self.job.folder.write_json(PROGRESS, asdict(snapshot.progress))
+            self.job.folder.write_json(PROGRESS, vars(snapshot.progress), indent=None)
         self._record_precision(trains=not snapshot or snapshot.progress.task < len(self._tasks))
         self._last_checkpoint = time.monotonic()
         return snapshot
@@ -62,7 +61,7 @@ class Recorder(Listener):
 
     def checkpoint(self, snapshot: Snapshot) -> None:
         self.checkpoints.save(snapshot)
-        self.job.folder.write_json(PROGRESS, asdict(snapshot.progress))
+        self.job.folder.write_json(PROGRESS, vars(snapshot.progress), indent=None)
         self._last_checkpoint = time.monotonic()
 
     def task_finished(self, progress: Progress, model: ContinualModel) -> None:

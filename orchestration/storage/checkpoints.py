@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict
 
 import safetensors.torch
 
@@ -22,7 +21,7 @@ class Checkpoints:
     def save(self, snapshot: Snapshot) -> None:
         """Write a checkpoint. The one before stays, in case this one is damaged later."""
         progress = snapshot.progress
-        header = {"perennial": json.dumps({"format": FORMAT, "progress": asdict(progress)})}
+        header = {"perennial": json.dumps({"format": FORMAT, "progress": vars(progress)})}
         content = safetensors.torch.save(snapshot.tensors, header)
         name = f"task-{progress.task + 1:03d}-step-{progress.step:06d}-{_checksum(content)}.safetensors"
         self.folder.write(name, content)

@@ -98,8 +98,9 @@ class Folder:
                 finally:
                     os.close(descriptor)
 
-    def write_json(self, name: str, document: Any, *, durable: bool = True) -> None:
-        self.write(name, json.dumps(document, indent=1, ensure_ascii=False).encode(), durable=durable)
+    def write_json(self, name: str, document: Any, *, durable: bool = True, indent: int | None = 1) -> None:
+        """Without an `indent`, long lists of numbers are written many times faster."""
+        self.write(name, json.dumps(document, indent=indent, ensure_ascii=False).encode(), durable=durable)
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):
