@@ -2,7 +2,9 @@
 
 import os
 import signal
+from contextlib import suppress
 
+import psutil
 import pytest
 
 import orchestration
@@ -23,6 +25,12 @@ def assert_like_an_unbroken_run(runs):
         assert tracked.artifacts("a", task) == tracked.artifacts("unbroken", task)
 
 
+def is_a_loader(process):
+    with suppress(psutil.NoSuchProcess):
+        return "--multiprocessing-fork" in process.cmdline()
+    return False
+
+
 def test_kill_9_mid_task_while_writing_and_between_tasks_loses_nothing(runs):
     words = ["run", "cpg/digits", *tiny_words(FAULTY), "train.checkpoint_seconds=0", "--name", "a", "--no-ray"]
     outputs = []
@@ -39,13 +47,17 @@ def test_kill_9_mid_task_while_writing_and_between_tasks_loses_nothing(runs):
 
 
 def test_ctrl_c_and_sigterm_checkpoint_at_the_next_step_under_ray(runs):
-    """Ray's workers do not get the signal. One worker on one core, so that its rounding is the unbroken run's."""
+    """Ray's workers do not get the signal. One worker on one core, so that its rounding is the unbroken run's.
+
+    At first it has a loader process, as beside a GPU.
+    """
     words = ["run", "cpg/digits", *tiny_words(FAULTY), "workers=1", "--name", "a"]
     one_core = {"LOKY_MAX_CPU_COUNT": "1"}
 
     waiting = arm("wait-for-stop-1-4")
-    process = start(*words, env=one_core)
+    process = start(*words, "train.loader_processes=1", env=one_core)
     wait_until(lambda: not waiting.exists(), process)
+    (loader,) = (child for child in psutil.Process(process.pid).children(recursive=True) if is_a_loader(child))
     assert orchestration.status()[0]["state"] == "running"
     assert "Another process" in run_forked("resume", "a", status=2)
     os.killpg(process.pid, signal.SIGINT)  # as a terminal does
@@ -53,6 +65,7 @@ def test_ctrl_c_and_sigterm_checkpoint_at_the_next_step_under_ray(runs):
     assert "perennial resume a" in output
     assert "Traceback" not in output
     assert Tracked().runs["a"].info.status == "KILLED"
+    assert not psutil.wait_procs([loader], timeout=20)[1] or not is_a_loader(loader)
 
     waiting = arm("wait-for-stop-2-5")
     process = start(*words, env=one_core)
