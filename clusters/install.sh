@@ -1,17 +1,23 @@
 #!/usr/bin/env bash
 # `ray up` runs this on every node. It makes the environment, and ~/perennial/node, which runs a command in it.
 # Usage: install.sh STORAGE      Set PERENNIAL_ENVIRONMENT to use an environment that already has the dependencies.
+# TORCH_INDEX=URL takes PyTorch from another package index, for a CPU-only build or one for an older CUDA.
 set -euo pipefail
 storage=${1:?name the storage}
 home=$HOME/perennial
 environment=${PERENNIAL_ENVIRONMENT:-$home/venv}
 
-if [ -z "${PERENNIAL_ENVIRONMENT:-}" ] && ! cmp -s "$home/source/pyproject.toml" "$environment/installed.toml"; then
+wanted() { cat "$home/source/pyproject.toml"; [ -z "${TORCH_INDEX:-}" ] || cksum <<< "$TORCH_INDEX"; }
+
+if [ -z "${PERENNIAL_ENVIRONMENT:-}" ] && ! cmp -s <(wanted) "$environment/installed.toml"; then
     # Ray needs one Python version on all nodes. PYTHON chooses another than python3.
     "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Perennial needs Python 3.11 or later. Name one in PYTHON.")'
     "${PYTHON:-python3}" -m venv "$environment"
+    if [ -n "${TORCH_INDEX:-}" ]; then
+        "$environment/bin/python" -m pip install --quiet --force-reinstall --index-url "$TORCH_INDEX" torch torchvision
+    fi
     "$environment/bin/python" -m pip install --quiet -e "$home/source"
-    cp "$home/source/pyproject.toml" "$environment/installed.toml"
+    wanted > "$environment/installed.toml"
 fi
 
 cat > "$home/node" <<END

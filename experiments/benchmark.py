@@ -7,6 +7,9 @@ match    the time in which a one-epoch cpg-plus reaches cpg's accuracy
 graft    the time in which graft reaches cpg-plus's accuracy
 predict  the time of graft's prediction, against the plain backbone's
 search   a search that shares and stops, against separate runs
+loader   the share of time spent waiting for images, with a step as slow as the loaders
+stalls   a step's waits, uploads and launches on the simulated GPU
+sequence the same images in 100 tasks against 10, and the report on 100 tasks
 """
 
 import argparse
@@ -16,7 +19,7 @@ from cl_core.errors import InputError
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["step", "launch", "workers", "match", "graft", "predict", "search"])
+    parser.add_argument("measure", choices=[line.split()[0] for line in __doc__.splitlines()[2:]])
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the measure's recipes")
     arguments = parser.parse_args()
     try:

@@ -13,7 +13,7 @@ _SUMS = ("counts", "class_sums", "products")
 
 
 def class_sums(features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
-    members = F.one_hot(labels, classes).to(features)
+    members = F.one_hot(labels.to(features.device), classes).to(features.dtype)
     return {"counts": members.sum(0), "class_sums": members.T @ features, "products": features.T @ features}
 
 
