@@ -7,6 +7,7 @@ from cl_core.methods import METHODS
 from orchestration.config.layers import override_layer
 
 KINDS = ("wait", "upload", "launch")
+_THREE_STEPS = {"train.epochs": 3, "train.precision": "float32"}
 
 
 def measure(overrides: list[str]) -> None:
@@ -16,7 +17,7 @@ def measure(overrides: list[str]) -> None:
 
     print(f"{'':14}{'waits':>8}{'uploads':>9}{'launches':>9}")
     for method in METHODS:
-        _, steps = train(Machine("cuda"), method, {"train.epochs": 3} | override_layer(overrides).values)
+        _, steps = train(Machine("cuda"), method, _THREE_STEPS | override_layer(overrides).values)
         if steps:
             waits, uploads, launches = (max(sum(sites(step, kind).values()) for step in steps) for kind in KINDS)
             print(f"{method:14}{waits:8}{uploads:9}{launches:9}", flush=True)

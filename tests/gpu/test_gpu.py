@@ -33,7 +33,7 @@ THREE_STEPS = {"train.epochs": 3}
 TF32 = {"train.precision": "float32", "train.tf32": True}
 BYTES_OF_A_BATCH = 6 * 3 * 32 * 32
 VARIANTS = {
-    "micro-batches": ("cpg", {"train.micro_batch_size": 4, "method.noise": True, "train.drop_patches": 0.4}),
+    "micro-batches": ("cpg", {"train.micro_batch_size": 4, "method.noise": True, "train.drop_patches": 0.4} | TF32),
     "batch-crop": ("vpt", {"images.batch_crop_from": 16, "train.evaluate_steps": 2}),
     "projected-gradient": ("cpg", {"method.project": "gradient"} | TF32),
     "orthogonality": ("coda-prompt", {"method.orthogonality": 0.1, "train.micro_batch_size": 4}),
