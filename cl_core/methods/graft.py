@@ -17,6 +17,7 @@ from cl_core.models.adapters import Adapter, BlockAdapters
 from cl_core.models.backbone import Backbone
 from cl_core.precision import to_float64
 from cl_core.settings import FROM_SECOND_TASK, Temperature, Weight
+from cl_core.transfers import upload
 
 _MOST_HELD_OUT_PER_CLASS = 10
 _ENOUGH_PATCHES = 64
@@ -211,7 +212,7 @@ class Graft(Method):
         products = []
 
         def observe(tokens: Tensor) -> Tensor:
-            with torch.autocast(tokens.device.type, enabled=False):
+            with self.backbone.full_precision(tokens):
                 inputs = tokens.flatten(0, 1).to(self.A.dtype)
                 products.append(inputs.T @ inputs)
             return tokens.new_zeros(())
@@ -290,4 +291,4 @@ def _low_rank(down: Tensor, up: Tensor, tokens: Tensor) -> Tensor:
 
 def _of_batch(cache: dict[str, Tensor], name: str, batch: Batch) -> Tensor:
     positions = torch.searchsorted(cache["task.rows"], torch.tensor(batch.rows))
-    return cache[name][positions].to(batch.images.device)
+    return upload(cache[name][positions], batch.images.device)

@@ -81,12 +81,6 @@ def on_two_workers(processes, machine, method, changes):
     return checked(processes.as_two_workers, checks.train, machine, method, changes)[0]
 
 
-def expect_grafts_faults(request, machine, method):
-    if method == "graft" and machine.device != "cpu":
-        reason = "its steps upload cached features with a wait, and its covariances use TF32"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
-
-
 def with_classifier(name):
     return {"classifier": name} | CLASSIFIER_SETTINGS.get(name, {})
 
@@ -116,8 +110,7 @@ def test_a_classifier_resumes_exports_learns_and_predicts(machine, classifier, p
 
 @every_method
 @on(CUDA, THIS_GPU)
-def test_two_workers_match_the_cpu_never_wait_and_keep_tf32_out_of_statistics(machine, method, processes, request):
-    expect_grafts_faults(request, machine, method)
+def test_two_workers_match_the_cpu_never_wait_and_keep_tf32_out_of_statistics(machine, method, processes):
     assert_steps_run_freely(*on_two_workers(processes, machine, method, THREE_STEPS | TF32), machine)
 
 
@@ -129,8 +122,7 @@ def test_a_classifier_on_two_workers_gives_the_cpus_results(machine, classifier,
 
 @every_method
 @on(soak(CUDA), THIS_GPU)
-def test_a_step_never_waits_and_statistics_are_not_in_tf32(machine, method, processes, request):
-    expect_grafts_faults(request, machine, method)
+def test_a_step_never_waits_and_statistics_are_not_in_tf32(machine, method, processes):
     changes = THREE_STEPS | TF32 | with_classifier("ridge")
     assert_steps_run_freely(*checked(processes.alone, checks.train, machine, method, changes), machine)
 
