@@ -20,7 +20,8 @@ from cl_core.data.table import ImageStore
 from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _START_METHOD = "spawn"
 """Forking a process that runs Ray's or CUDA's threads is unsafe."""

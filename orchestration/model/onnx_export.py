@@ -66,4 +66,5 @@ def _stable_sort(values: Any, stable: bool | None = None, dim: int = -1, descend
     """ONNX's TopK puts the lower index first among equals, as a stable sort does."""
     from onnxscript import opset18
 
-    return opset18.TopK(values, opset18.Constant(value_ints=[values.shape[dim]]), axis=dim, largest=int(descending))
+    length: Any = opset18.Constant(value_ints=[values.shape[dim]])
+    return opset18.TopK(values, length, axis=dim, largest=int(descending))

@@ -81,7 +81,7 @@ def _let_our_inputs_pass() -> None:
     def enforce_for_others(data: Any, schema: Any, flavor: str | None = None) -> Any:
         return data if flavor == __name__ else enforce(data, schema, flavor)
 
-    mlflow.pyfunc._enforce_schema = enforce_for_others  # type: ignore[assignment]
+    mlflow.pyfunc._enforce_schema = enforce_for_others  # type: ignore[attr-defined]
 
 
 def _load_pyfunc(path: str) -> _Model:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from cl_core.classifiers import CLASSIFIERS
-from cl_core.methods import METHODS
+from cl_core.methods import METHODS, find_method
 from tests.digit_folders import NAMES, write_digits
 from tests.gpu import checks, planted
 from tests.gpu.checks import sites
@@ -123,7 +123,7 @@ def test_a_classifier_on_two_workers_gives_the_cpus_results(machine, classifier,
 @every_method
 @on(soak(CUDA), THIS_GPU)
 def test_a_step_never_waits_and_statistics_are_not_in_tf32(machine, method, processes):
-    changes = THREE_STEPS | TF32 | with_classifier("ridge")
+    changes = THREE_STEPS | TF32 | ({} if find_method(method).features_grow else with_classifier("ridge"))
     assert_steps_run_freely(*checked(processes.alone, checks.train, machine, method, changes), machine)
 
 
