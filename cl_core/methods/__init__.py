@@ -30,6 +30,16 @@ METHODS = {
     "c-ln": "cl_core.methods.c_ln:CLN",
     "ewc": "cl_core.methods.ewc:EWC",
     "lwf": "cl_core.methods.lwf:LwF",
+    "convprompt": "cl_core.methods.convprompt:ConvPrompt",
+    "cprompt": "cl_core.methods.cprompt:CPrompt",
+    "ovor": "cl_core.methods.ovor:OVOR",
+    "esn": "cl_core.methods.esn:ESN",
+    "pgp": "cl_core.methods.pgp:PGP",
+    "lgcl": "cl_core.methods.lgcl:LGCL",
+    "coda-prompt-s": "cl_core.methods.coda_prompt_s:CodaPromptS",
+    "s-iprompts": "cl_core.methods.s_iprompts:SIPrompts",
+    "s-liprompts": "cl_core.methods.s_liprompts:SLIPrompts",
+    "hsicbo": "cl_core.methods.hsicbo:HSICBO",
 }
 
 

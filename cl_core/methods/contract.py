@@ -40,6 +40,8 @@ class Stage:
     """A small task gets more epochs until it has so many steps, but at most four times as many."""
     part: tuple[float, float] = (0, 1)
     """It gets only the epochs between these shares of them, each rounded down, so stages can divide `train.epochs`."""
+    shares_schedule: bool = False
+    """Whether its learning rate follows that part of one schedule over all the epochs, rather than its own."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,9 @@ class TaskWork(Protocol):
         In `end_task` it spares the classifier a pass of its own, unless the features turn out to change afterwards.
         """
 
-    def collect(self, measure: Measure, rows: Sequence[int] | None = None) -> dict[str, Tensor]:
+    def collect(
+        self, measure: Measure, rows: Sequence[int] | None = None, *, augmented: bool = False
+    ) -> dict[str, Tensor]:
         """Per-image values (images, ...) in the order of `task.rows["train"]`, or of some `rows` of it, on the CPU."""
 
     def compute_once(self, compute: Callable[[], Result]) -> Result:

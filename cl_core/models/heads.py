@@ -38,6 +38,14 @@ class TaskHeads(nn.Module):
         """The same without the newest head."""
         return self._joined([layer(features) for layer in list(self.layers)[:-1]], dim=1)
 
+    def of_chosen(self, by_task: list[Tensor], tasks: Tensor) -> Tensor:
+        """Logits (n, all classes seen) from each head's: those of the image's own of `tasks`, and −∞ elsewhere."""
+        scores = by_task[0].new_full((len(tasks), self.classes[-1].stop), -torch.inf)
+        for task, (classes, logits) in enumerate(zip(self.classes, by_task, strict=True)):
+            columns = slice(classes.start, classes.stop)
+            scores[:, columns] = torch.where(tasks[:, None] == task, logits, scores[:, columns])
+        return scores
+
     def by_class(self) -> tuple[Tensor, Tensor]:
         """The weights (classes seen, width) and biases of the one layer that gives the same logits."""
         weights, biases = ([getattr(layer, name) for layer in self.layers] for name in ("weight", "bias"))

@@ -10,15 +10,17 @@ from cl_core.training.settings import TrainSettings
 
 @dataclass(frozen=True)
 class Span:
-    """A stage's place within its task. Both ranges count from the task's start."""
+    """A stage's place within its task. All ranges count from the task's start."""
 
     stage: Stage
     epochs: range
     steps: range
+    scheduled: range
+    """The epochs over which its learning-rate schedule runs."""
 
 
 class Schedule:
-    """Every stage runs through the learning-rate schedule on its own, warm-up included."""
+    """Every stage runs through the learning-rate schedule on its own, warm-up included, unless it shares one."""
 
     def __init__(self, settings: TrainSettings, stages: Sequence[Stage], images: int) -> None:
         self.settings = settings
@@ -28,11 +30,12 @@ class Schedule:
         for stage in stages:
             epochs = settings.epochs if stage.epochs is None else stage.epochs
             start, stop = (math.floor(round(share * epochs, 9)) for share in stage.part)
-            epochs = stop - start
+            whole, epochs = range(first - start, first - start + epochs), stop - start
             end = first + max(epochs, min(4 * epochs, math.ceil(stage.min_steps / max(1, self.steps_per_epoch))))
             if end > first:
                 steps = range(first * self.steps_per_epoch, end * self.steps_per_epoch)
-                self.spans.append(Span(stage, range(first, end), steps))
+                own = range(first, end)
+                self.spans.append(Span(stage, own, steps, whole if stage.shares_schedule else own))
             first = end
         self.steps = first * self.steps_per_epoch
 
@@ -41,7 +44,7 @@ class Schedule:
 
     def learning_rate(self, step: int) -> float:
         span, settings = self.span_at(step), self.settings
-        taken = step - span.steps.start
+        taken = step - span.scheduled.start * self.steps_per_epoch
         epoch = taken / self.steps_per_epoch if settings.lr_interval == "step" else taken // self.steps_per_epoch
         warmup_steps = settings.warmup_epochs * self.steps_per_epoch
-        return settings.rate(epoch, len(span.epochs)) * min(1, (taken + 1) / max(1, warmup_steps))
+        return settings.rate(epoch, len(span.scheduled)) * min(1, (taken + 1) / max(1, warmup_steps))

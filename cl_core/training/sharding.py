@@ -93,11 +93,11 @@ class ShardedImages:
 
     @torch.no_grad()
     def collect(
-        self, rows: np.ndarray, measure: Callable[[Batch], dict[str, Tensor]], batch_size: int
+        self, rows: np.ndarray, measure: Callable[[Batch], dict[str, Tensor]], batch_size: int, seed: int | None = None
     ) -> dict[str, Tensor]:
-        """`measure`'s per-image values for all the rows, in their order, on the CPU."""
+        """`measure`'s per-image values for all the rows, in their order, on the CPU. A `seed` augments them."""
         share = self.collectives.share(len(rows))
-        parts = [measure(batch) for batch in self._own_batches(rows, batch_size)]
+        parts = [measure(batch) for batch in self._own_batches(rows, batch_size, seed)]
         collected = {}
         for name in parts[0]:
             own = torch.cat([part[name].cpu() for part in parts])

@@ -63,9 +63,10 @@ class Work(ShardedWork):
         self._classifier_measure = model.classifier_measure(task)
         self._last_measured: tuple[Batch, Tensor, list[int]] | None = None
 
-    def collect(self, measure: Measure, rows: Sequence[int] | None = None) -> Sums:
+    def collect(self, measure: Measure, rows: Sequence[int] | None = None, *, augmented: bool = False) -> Sums:
         chosen = self._task.rows["train"] if rows is None else np.asarray(rows)
-        return self._images.collect(chosen, self._as_pass(measure, chosen), self._batch_size)
+        seed = next_seed() if augmented else None
+        return self._images.collect(chosen, self._as_pass(measure, chosen), self._batch_size, seed)
 
     def fit_classifier(self) -> None:
         """Fit it to the sums of the last `sum_with_features`, after another one if the features have changed since."""

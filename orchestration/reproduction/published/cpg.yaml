@@ -16,6 +16,13 @@ rows:  # a method and its overrides. A row that is not here is shown as publishe
   C-LN: c-ln
   InfLoRA: inflora
   EASE: ease
+  LGCL: lgcl
+  ESN: esn
+  HSICBO: hsicbo  # after HSICBO, and no reproduction
+  PGP: pgp
+  OVOR-Deep: ovor method.blocks=12  # inferred: this variant was not released
+  ConvPrompt: convprompt
+  CPrompt: cprompt
   MoE: cpg method.project_routers=false method.project_experts=false
   MoE + Hw: cpg method.project_experts=false
   MoE + Hp: cpg method.project_routers=false

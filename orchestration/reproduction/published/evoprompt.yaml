@@ -9,6 +9,10 @@ rows:  # a method and its overrides. A row that is not here is shown as publishe
   LwF: lwf
   L2P: l2p
   DualPrompt: dualprompt
+  ESN: esn
+  S-iPrompts: s-iprompts
+  S-liPrompts: s-liprompts
+  CODA-P-S: coda-prompt-s
   CODA-P: coda-prompt
   EvoPrompt-S: evoprompt-s
   EvoPrompt: evoprompt

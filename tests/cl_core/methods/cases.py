@@ -15,6 +15,8 @@ _CLIP = {
     "method.refine_epochs": 2,
 }
 _ALIGNMENT = {"method.align_epochs": 2, "method.align_samples": 8}
+_DUAL = {"method.general_blocks": 1, "method.expert_blocks": 1, "method.expert_length": 2}
+_ROUTED = {"method.length": 2, "method.centres": 2}
 NEEDS = {
     "graft": {"method.min_gain": -100, "method.first_steps": 0},
     "coda-prompt": {"method.components": 12},
@@ -27,6 +29,15 @@ NEEDS = {
     "ease": {"method.hidden": 4},
     "lae": {"method.blocks": 2},
     "ewc": {"method.fisher_images": 3},
+    "convprompt": {"method.blocks": 2, "method.length": 2, "method.kernel": 3, "method.generators": 2},
+    "cprompt": {"method.length": 2, "method.second_block": 1},
+    "ovor": {"method.blocks": 2, "method.neighbour": 3, "method.boundary_points": 4, "method.draws": 30},
+    "esn": {"method.length": 2},
+    "pgp": _DUAL | {"method.energy": 0.99},
+    "lgcl": _DUAL | {"method.text_model": str(TINY_CLIP), "method.text_weights": "random"},
+    "coda-prompt-s": {"method.blocks": 2},
+    "s-iprompts": _ROUTED,
+    "s-liprompts": _ROUTED | {"backbone.name": str(TINY_CLIP), "method.text_length": 4},
 }
 """What a method needs changed to fit a tiny backbone."""
 
@@ -47,10 +58,15 @@ def scenario_of(config, domains=False):
 class Work:
     """What the loop offers a method, over one given batch."""
 
+    class_texts = ("cat", "sea lion")
+
     def __init__(self, batch):
         self.batch = batch
 
-    def sum_over_task(self, measure):
+    def collect(self, measure, augmented=False):
+        return measure(self.batch)
+
+    def sum_over_task(self, measure, augmented=False):
         return {name: value.detach().double() for name, value in measure(self.batch).items()}
 
     def sum_with_features(self, measure):

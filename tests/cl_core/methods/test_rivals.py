@@ -5,20 +5,17 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from timm.models import Eva, VisionTransformer
+from timm.models import Eva
 from torch.testing import assert_close
 
 from cl_core.data.batches import Batch
-from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods import find_method
-from cl_core.models.backbone import Backbone
 from cl_core.seeding import seeded
 from cl_core.training.settings import TrainSettings
-from tests.cl_core.methods.cases import NEEDS, Work
+from tests.cl_core.methods.cases import NEEDS
+from tests.cl_core.methods.plain_prompts import SHAPE, add_task, build, cosine, embedded, some_batch, with_prefixes
 from tests.tiny import assert_identical, learner_for, tiny_config
 
-SHAPE = {"img_size": 16, "patch_size": 8, "embed_dim": 32, "depth": 6, "num_heads": 4, "num_classes": 0}
 NO_LOSS = {"cross_entropy": torch.tensor(0.0)}
 
 
@@ -26,46 +23,6 @@ NO_LOSS = {"cross_entropy": torch.tensor(0.0)}
 def _seeded():
     with seeded("rivals"):
         yield
-
-
-def build(name, tasks=2, vit=None, **settings):
-    kind, backbone = find_method(name), Backbone(vit or VisionTransformer(**SHAPE), 16, (0, 0, 0), (1, 1, 1))
-    method = kind(kind.Settings(name=name, **settings), backbone, tasks)
-    for index in range(tasks):
-        add_task(method, index)
-    return method
-
-
-@torch.no_grad()
-def add_task(method, index):
-    task = Task(index, range(2 * index, 2 * index + 2), {})
-    method.add_task(task)
-    method.double().begin_task(task, Work(None))
-
-
-def some_batch():
-    return Batch(5 * torch.randn(12, 3, 16, 16).double(), torch.zeros(12, dtype=torch.long))
-
-
-def cosine(a, b):
-    return a @ b / (a.norm() * b.norm())
-
-
-def embedded(vit, image):
-    return vit._pos_embed(vit.patch_embed(image[None]))[0]
-
-
-def with_prefixes(vit, image, prefixes):
-    """The feature, with attention written out head by head. `prefixes[block]` is (key rows, value rows)."""
-    tokens = embedded(vit, image)
-    for index, block in enumerate(vit.blocks):
-        queries, keys, values = block.attn.qkv(block.norm1(tokens)).chunk(3, dim=1)
-        if index < len(prefixes):
-            keys, values = torch.cat([prefixes[index][0], keys]), torch.cat([prefixes[index][1], values])
-        heads = zip(*(rows.split(8, dim=1) for rows in (queries, keys, values)), strict=True)
-        tokens = tokens + block.attn.proj(torch.cat([(q @ k.T / 8**0.5).softmax(1) @ v for q, k, v in heads], dim=1))
-        tokens = tokens + block.mlp(block.norm2(tokens))
-    return vit.norm(tokens)[0]
 
 
 def test_l2p_reads_the_mean_output_of_each_images_best_prompts():

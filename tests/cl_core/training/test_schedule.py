@@ -49,6 +49,12 @@ def test_stages_divide_the_epochs_without_losing_one(epochs, share, first):
     assert found == [first, epochs - first]
 
 
+def test_stages_that_share_the_schedule_have_the_learning_rates_of_one():
+    settings = {"epochs": 5, "warmup_epochs": 0.5, "lr_schedule": "cosine-lagged"}
+    parts = [Stage(part=part, shares_schedule=True) for part in ((0, 0.6), (0.6, 1))]
+    assert rates([Stage(epochs=1), *parts], **settings)[4:] == rates(**settings)
+
+
 def test_a_small_task_gets_more_epochs_up_to_a_limit():
     assert [len(rates([Stage(min_steps=steps)], epochs=2)) for steps in (3, 9, 1000)] == [8, 12, 32]
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import orchestration
 from cl_core.data.scenario import load_scenario
-from cl_core.methods import METHODS
+from cl_core.methods import METHODS, find_method
 from orchestration import InputError
 from orchestration.tracking.backend import import_mlflow
 from tests.cl_core.methods.cases import NEEDS
@@ -37,7 +37,8 @@ def train(name, names, method="cpg", changes=None):
 @pytest.mark.usefixtures("untracked")
 @pytest.mark.parametrize(("method", "classifier"), [*((method, "own") for method in METHODS), ("cpg", "gaussian")])
 def test_three_tasks_then_export_then_learn_give_the_unbroken_four_task_model(method, classifier):
-    changes = {"classifier": classifier} | ({"method.planned_tasks": 4} if method in ("coda-prompt", "inflora") else {})
+    plans_ahead = "planned_tasks" in find_method(method).Settings.model_fields
+    changes = {"classifier": classifier} | ({"method.planned_tasks": 4} if plans_ahead else {})
     unbroken = train("four", NAMES, method, changes)
     train("three", NAMES[:6], method, changes)
     old = orchestration.export("three", "old")

@@ -30,22 +30,17 @@ def reproduce(item, **arguments):
 def test_every_cell_of_every_table_is_a_valid_recipe_with_three_seeds(name):
     item = find_item(name)
     cells = plan_cells(item, Layer({}), None)
-    assert {cell.name for cell in cells} == {cell_name(r, b) for r in item.rows for b in item.benchmarks if r.method}
+    assert {cell.name for cell in cells} == {cell_name(r, b) for r in item.rows for b in item.benchmarks}
     assert len({run for cell in cells for run in cell.runs}) == 3 * len(cells) > 0
     assert len({json.dumps(cell.settings, sort_keys=True) for cell in cells}) == len(cells)
 
 
 @pytest.mark.usefixtures("without_figures")
 def test_ours_stands_beside_the_published_figure_and_tables_share_their_runs(runs, capsys):
-    cpg, lacking = reproduce("cpg-table2", rows=["vpt-cpg", "CPrompt"], benchmarks=["cifar100-10"])
+    (cpg,) = reproduce("cpg-table2", rows=["vpt-cpg"], benchmarks=["cifar100-10"])
     ours = [json.loads(file.read_text())["final_accuracy"] for file in runs.glob("paper-tables/trials/*/results.json")]
     assert (len(ours), cpg["seeds"], cpg["published accuracy"]) == (3, "3", "90.63 ± 0.44")
     assert cpg["accuracy"].startswith(f"{fmean(ours):.2f} ± ")
-    assert (lacking["seeds"], lacking["accuracy"], lacking["published accuracy"]) == (
-        "published only",
-        "-",
-        "87.82 ± 0.21",
-    )
     output = capsys.readouterr().out
     assert f"{fmean(ours) - 90.63:+.2f}" in output
     assert "have their own backbone.name" in output
@@ -73,7 +68,7 @@ def test_evoprompts_forgetting_gets_a_note_and_no_gap():
 
 @pytest.mark.usefixtures("without_figures")
 def test_the_laptop_table_has_no_published_column_and_a_dry_run_trains_nothing(runs):
-    chosen = {"rows": ["NME-seq", "ESN"], "laptop": True}
+    chosen = {"rows": ["NME-seq"], "laptop": True}
     estimates = reproduce("evoprompt-table1", dry_run=True, **chosen)
     assert [row["run"] for row in estimates] == [
         f"nearest-mean,cifar100-laptop,seed={seed}" for seed in (2024, 2025, 2026)

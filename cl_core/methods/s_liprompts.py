@@ -1,0 +1,100 @@
+"""S-liPrompts (Wang et al., NeurIPS 2022): S-iPrompts in CLIP, with a text prompt per task in place of its head."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cl_core.data.scenario import Task
+from cl_core.errors import InputError
+from cl_core.methods.contract import TaskWork
+from cl_core.methods.s_iprompts import SIPrompts, SIPromptsSettings
+from cl_core.models.backbone import Backbone
+from cl_core.models.clip import EXAMPLE, ClipBackbone, TextSide
+from cl_core.settings import Tokens
+
+_OTHER_TOKENS = 3
+"""A sentence has a start, an end, and at least one token of the name."""
+
+
+class SLIPromptsSettings(SIPromptsSettings):
+    text_length: Tokens = 16
+    """The tokens in a task's text prompt, which stands before each class name."""
+
+
+class PromptedNames(nn.Module):
+    """A head that scores by CLIP's cosine with "`prompt` name." Once it `is_final`, it reads the stored `texts`."""
+
+    words: Tensor
+    texts: Tensor
+    is_final: Tensor
+
+    def __init__(self, side: TextSide, length: int, classes: int) -> None:
+        super().__init__()
+        self.side, self.scale = side, float(side.log_scale.exp())
+        self.prompt = nn.Parameter(0.02 * torch.randn(length, side.tower.token_embedding.embedding_dim))
+        self.register_buffer("words", torch.zeros(classes, side.tower.context_length, dtype=torch.long))
+        self.register_buffer("texts", torch.zeros(classes, side.projection.shape[1]))
+        self.register_buffer("is_final", torch.tensor(False))
+
+    def read(self, names: list[str]) -> None:
+        import open_clip
+
+        sentences = [f"{'X ' * len(self.prompt)}{name}." for name in names]
+        self.words.copy_(open_clip.tokenize(sentences, self.words.shape[1]))
+
+    def encode(self) -> Tensor:
+        """Unit features (classes, joint width), with the prompt in place of the sentences' Xs."""
+
+        def with_prompt(_layer: Any, _words: Any, tokens: Tensor) -> Tensor:
+            prompts = self.prompt.expand(len(tokens), -1, -1)
+            return torch.cat([tokens[:, :1], prompts, tokens[:, 1 + len(self.prompt) :]], dim=1)
+
+        tower = self.side.tower.to(self.prompt)
+        with tower.token_embedding.register_forward_hook(with_prompt):
+            return tower.encode_text(self.words, normalize=True)
+
+    def forward(self, joint: Tensor) -> Tensor:
+        texts = self.encode() if self.training or not self.is_final else self.texts
+        return self.scale * F.linear(joint, texts)
+
+
+class SLIPrompts(SIPrompts):
+    """Its features are the image tower's, projected into CLIP's joint space."""
+
+    Settings = SLIPromptsSettings
+    settings: SLIPromptsSettings
+    projection: Tensor
+
+    def __init__(self, settings: SLIPromptsSettings, backbone: Backbone, task_count: int) -> None:
+        if not isinstance(backbone, ClipBackbone):
+            raise InputError(f"{settings.name} needs a text tower. Set backbone.name to a CLIP such as {EXAMPLE}.")
+        super().__init__(settings, backbone, task_count)
+        self.side = backbone.text_side
+        if settings.text_length > (room := self.side.tower.context_length - _OTHER_TOKENS):
+            raise InputError(f"method.text_length is {settings.text_length}, but this CLIP has room for only {room}.")
+        self.register_buffer("projection", self.side.projection.clone(), persistent=False)
+        self.centres = torch.zeros(0, settings.centres, self.projection.shape[1])
+
+    def add_head(self, task: Task) -> None:
+        self.heads.add(task.classes)
+        self.heads.layers[-1] = PromptedNames(self.side, self.settings.text_length, len(task.classes))
+
+    def begin_task(self, task: Task, work: TaskWork) -> None:
+        super().begin_task(task, work)
+        self._newest.read(work.class_texts)
+
+    def features_under(self, tokens: Tensor, prompts: Tensor) -> Tensor:
+        return self.unit_queries(super().features_under(tokens, prompts))
+
+    def unit_queries(self, plain: Tensor) -> Tensor:
+        return F.normalize(plain @ self.projection)
+
+    def end_task(self, task: Task, work: TaskWork) -> None:
+        self._newest.texts.copy_(work.compute_once(lambda: self._newest.encode().cpu()))
+        self._newest.is_final.fill_(True)
+
+    @property
+    def _newest(self) -> Any:
+        return self.heads.layers[-1]

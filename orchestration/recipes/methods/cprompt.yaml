@@ -1,0 +1,24 @@
+description: "CPrompt: prompts and heads per task, trained to be consistent (Gao et al., CVPR 2024)"
+published: [cifar100-10, imagenet-r-10]
+settings:
+  method: {name: cprompt}
+  train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4, lr_schedule: cosine-annealing}
+paper:
+  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
+  train: {batch_size: 16, epochs: 10}
+benchmarks:
+  cifar100:
+    images: {normalize: imagenet}
+    train: {epochs: 18}
+  imagenet-r:
+    method: {smoothing: 1.15, margin: 0.1}
+  domainnet:
+    inferred:  # from ImageNet-R
+      method: {smoothing: 1.15, margin: 0.1}
+  core50:
+    inferred:  # from CIFAR-100, with EvoPrompt's epochs for this much larger set
+      train: {epochs: 5}
+  cifar100-laptop: {train: {lr_drops: []}}
+  digits: {train: {lr_drops: []}}
+  custom: {train: {lr_drops: []}}

@@ -1,0 +1,21 @@
+description: "ESN: a classifier per task, anchored at one energy (Wang et al., AAAI 2023)"
+published: [cifar100-10, core50]
+settings:
+  method: {name: esn}
+  train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4, lr_schedule: cosine-annealing}
+paper:
+  images: {resize: short-side, centre_share: 0.875, normalize: imagenet}
+  backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
+  train: {epochs: 30}
+benchmarks:
+  imagenet-r:
+    inferred:  # from CIFAR-100
+      train: {epochs: 30}
+  domainnet:
+    inferred:  # from CIFAR-100
+      train: {epochs: 30}
+  core50:
+    train: {epochs: 10}
+  cifar100-laptop: {train: {lr_drops: []}}
+  digits: {train: {lr_drops: []}, classifier: own}
+  custom: {train: {lr_drops: []}, classifier: own}

@@ -1,0 +1,9 @@
+description: "After HSICBO: layers on frozen features, trained by HSIC in unused directions (Li et al., AAAI 2024)"
+published: [imagenet-r-10]
+settings:
+  method: {name: hsicbo}
+  inferred:  # no program and no settings were found
+    train: {lr: 0.001}
+benchmarks:
+  digits: {classifier: own}
+  custom: {classifier: own}

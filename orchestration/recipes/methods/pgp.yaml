@@ -1,0 +1,20 @@
+description: "PGP: DualPrompt with gradients projected away from old tasks' queries (Qiao et al., ICLR 2024)"
+published: [cifar100-10, imagenet-r-10]
+settings:
+  method: {name: pgp, start: wide}
+  train: {lr: 0.00375, clip_norm: 1}  # DualPrompt's, at a batch of 32
+paper:
+  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  backbone: {name: vit_base_patch16_224.orig_in21k}
+  train: {lr: 0.0028125, batch_size: 24}
+benchmarks:
+  imagenet-r:
+    method: {expert_length: 20}
+    train: {lr: 0.00046875}
+  domainnet:
+    inferred:  # from ImageNet-R
+      method: {expert_length: 20}
+      train: {lr: 0.00046875}
+  core50:
+    inferred:  # from CIFAR-100, with EvoPrompt's epochs for this much larger set
+      train: {epochs: 5}
