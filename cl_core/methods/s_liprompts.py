@@ -24,11 +24,10 @@ class SLIPromptsSettings(SIPromptsSettings):
 
 
 class PromptedNames(nn.Module):
-    """A head that scores by CLIP's cosine with "`prompt` name." Once it `is_final`, it reads the stored `texts`."""
+    """A head that scores by CLIP's cosine with "`prompt` name." After its task, `texts` replace the `words`."""
 
     words: Tensor
     texts: Tensor
-    is_final: Tensor
 
     def __init__(self, side: TextSide, length: int, classes: int) -> None:
         super().__init__()
@@ -36,7 +35,6 @@ class PromptedNames(nn.Module):
         self.prompt = nn.Parameter(0.02 * torch.randn(length, side.tower.token_embedding.embedding_dim))
         self.register_buffer("words", torch.zeros(classes, side.tower.context_length, dtype=torch.long))
         self.register_buffer("texts", torch.zeros(classes, side.projection.shape[1]))
-        self.register_buffer("is_final", torch.tensor(False))
 
     def read(self, names: list[str]) -> None:
         import open_clip
@@ -56,7 +54,7 @@ class PromptedNames(nn.Module):
             return tower.encode_text(self.words, normalize=True)
 
     def forward(self, joint: Tensor) -> Tensor:
-        texts = self.encode() if self.training or not self.is_final else self.texts
+        texts = self.encode() if self.training or not self.texts.any() else self.texts
         return self.scale * F.linear(joint, texts)
 
 
@@ -93,7 +91,7 @@ class SLIPrompts(SIPrompts):
 
     def end_task(self, task: Task, work: TaskWork) -> None:
         self._newest.texts.copy_(work.compute_once(lambda: self._newest.encode().cpu()))
-        self._newest.is_final.fill_(True)
+        self._newest.words.zero_()
 
     @property
     def _newest(self) -> Any:

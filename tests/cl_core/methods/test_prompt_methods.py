@@ -176,10 +176,11 @@ def test_each_of_cprompts_four_losses_reaches_its_own_parameters():
     with torch.no_grad():
         queries = F.normalize(torch.stack([with_tokens(vit, image, {})[0] for image in IMAGES.images]))
         assert_close(parts["keys"], F.cross_entropy(queries @ torch.cat(list(method.keys)).T, THIRD_TASK.labels))
-        tokens, mixed = method.backbone.embed(IMAGES.images), method(THIRD_TASK).features
+        copies = Batch(IMAGES.images[:1].expand(24, -1, -1, -1), torch.full((24,), 4), tuple(range(24)))
+        tokens, mixed = method.backbone.embed(IMAGES.images[:1]), method(copies).features
         under = torch.stack([method.features_under(tokens, prompts[None]) for prompts in method.prompts])
         drawn = (under - mixed).norm(dim=2) < 1e-9
-    assert drawn.sum(0).tolist() == [1] * 8
+    assert drawn.sum(0).tolist() == [1] * 24
     assert drawn.any(1).all()
 
 
@@ -329,6 +330,7 @@ def lgcl(**settings):
 def test_with_nothing_protected_or_guided_it_has_dualprompts_loss_and_gradients(name):
     method = build("pgp", start="wide") if name == "pgp" else lgcl(task_guidance=0, class_guidance=0, expert_length=5)
     plain, found = build("dualprompt"), []
+    plain.backbone = method.backbone
     plain.load_state_dict({key: method.state_dict()[key] for key in plain.state_dict()})
     for each in (method, plain):
         (loss := sum(loss_of(each, SECOND_TASK).values())).backward()
