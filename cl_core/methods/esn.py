@@ -99,7 +99,7 @@ class ESN(Method):
             self.choices[-1] = int(work.sum_over_task(measure)["wins"].argmax())
 
     def scores(self, features: Tensor) -> Tensor:
-        """The logits of the head with the most votes, the earliest on ties. Other classes get −∞."""
+        """The logits of the head with the most votes, the earliest on ties."""
         by_head = self.by_head(features)
         votes = F.one_hot(most_confident(by_head, self.temperatures()), len(by_head)).sum(0)
         return self.heads.of_chosen(by_head, votes.argmax(1))

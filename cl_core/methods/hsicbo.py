@@ -3,7 +3,7 @@
 Only the paper's outline was at hand, so this is no reproduction, and every size is inferred.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.contract import Method, MethodSettings, Output, TaskWork
+from cl_core.methods.contract import Method, MethodSettings, Output, Stage, TaskWork
 from cl_core.methods.orthonormal import orthonormal_after
 from cl_core.models.backbone import Backbone
 from cl_core.settings import Penalty, Temperature, Weight
@@ -27,6 +27,8 @@ class HSICBOSettings(MethodSettings):
     """The cosines with the classes' vectors are divided by this."""
     hidden_layers: Annotated[int, Field(gt=0, le=100)] = 2
     """The layers that learn by HSIC. One more learns by cross-entropy. All have the backbone's width."""
+    hidden_lr_scale: Annotated[float, Field(gt=0, le=1e6)] = 0.03
+    """Their learning rate, as a multiple of `train.lr`. At 1 they keep little but the first task's classes."""
     beta: Weight = 500.0
     """β: the weight of a layer's dependence on the labels, against its dependence on the backbone's features."""
     kernel_width: Temperature = 5.0
@@ -70,6 +72,9 @@ class HSICBO(Method):
         rows = np.sort(task.rows["train"])
         self.kept = work.collect(measure, rows.tolist()) | {"rows": torch.from_numpy(rows)}
 
+    def stages(self, task: Task) -> Sequence[Stage]:
+        return [Stage(lr_scale={"": self.settings.hidden_lr_scale, f"layers.{len(self.layers) - 1}": 1})]
+
     def forward(self, batch: Batch) -> Output:
         if not (self.training and self.kept):
             return Output(self.activations(self.query_features(batch, self.backbone.embed(batch.images)))[-1])
@@ -83,7 +88,7 @@ class HSICBO(Method):
         found = [features]
         for layer in self.layers:
             output = layer(found[-1].detach())
-            found.append(output if layer is self.layers[-1] else output.relu())
+            found.append(output if layer is self.layers[-1] else F.layer_norm(output.relu(), output.shape[1:]))
         return found
 
     def scores(self, features: Tensor) -> Tensor:

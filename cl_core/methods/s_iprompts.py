@@ -77,7 +77,7 @@ class SIPrompts(Method):
         return torch.stack([(queries - own).abs().sum(2).amin(1) for own in self.centres]).argmin(0)
 
     def scores(self, features: Tensor) -> Tensor:
-        """The logits of that task's head. Other classes get −∞."""
+        """The logits of that task's head."""
         prompted, plain = features.tensor_split([-self.backbone.width], dim=1)
         by_head = [head(prompted) / self.settings.temperature for head in self.heads.layers]
         return self.heads.of_chosen(by_head, self.route(plain))

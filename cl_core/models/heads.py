@@ -39,8 +39,11 @@ class TaskHeads(nn.Module):
         return self._joined([layer(features) for layer in list(self.layers)[:-1]], dim=1)
 
     def of_chosen(self, by_task: list[Tensor], tasks: Tensor) -> Tensor:
-        """Logits (n, all classes seen) from each head's: those of the image's own of `tasks`, and −∞ elsewhere."""
-        scores = by_task[0].new_full((len(tasks), self.classes[-1].stop), -torch.inf)
+        """Logits (n, all classes seen) from each head's: those of the image's own of `tasks`.
+
+        Other classes get the lowest finite number, so that a softmax stays defined once a task's classes are removed.
+        """
+        scores = by_task[0].new_full((len(tasks), self.classes[-1].stop), torch.finfo(by_task[0].dtype).min)
         for task, (classes, logits) in enumerate(zip(self.classes, by_task, strict=True)):
             columns = slice(classes.start, classes.stop)
             scores[:, columns] = torch.where(tasks[:, None] == task, logits, scores[:, columns])

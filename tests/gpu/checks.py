@@ -38,7 +38,12 @@ SHORT = TINY | {
     "train.loader_processes": 0,
 }
 """Two tasks, whose epochs are one step each."""
-_ROOM_FOR_A_THIRD_TASK = {"coda-prompt": {"method.planned_tasks": 3}}
+_ALSO_NEEDS = {
+    "coda-prompt": {"method.planned_tasks": 3},
+    "coda-prompt-s": {"method.planned_tasks": 3},
+    "ovor": {"method.prefix_share": 0},
+}
+"""Room for a third task, and one stage that is long enough to have a step that does not log."""
 
 
 @register_model
@@ -50,10 +55,7 @@ def two_block_test_vit(pretrained=False, **arguments):
 def recipe_for(method, changes):
     """The paper's recipe, shrunk."""
     needs = (
-        shallow(method)
-        | {"backbone.name": "two_block_test_vit"}
-        | NEEDS.get(method, {})
-        | _ROOM_FOR_A_THIRD_TASK.get(method, {})
+        shallow(method) | {"backbone.name": "two_block_test_vit"} | NEEDS.get(method, {}) | _ALSO_NEEDS.get(method, {})
     )
     return f"{method}/cifar100-10", SHORT | needs | changes
 

@@ -19,6 +19,7 @@ benchmarks:
   core50:
     inferred:  # from CIFAR-100, with EvoPrompt's epochs for this much larger set
       train: {epochs: 5}
-  cifar100-laptop: {train: {lr_drops: []}}
-  digits: {train: {lr_drops: []}}
-  custom: {train: {lr_drops: []}}
+  # On DINOv2-S, the published SGD learns nothing in a short task, and long prompts drown a small image's few tokens.
+  cifar100-laptop: {method: {length: 1}, train: {optimizer: adam, lr: 0.005, weight_decay: 0, lr_drops: []}}
+  digits: {method: {length: 1}, train: {optimizer: adam, lr: 0.005, weight_decay: 0, lr_drops: []}}
+  custom: {train: {optimizer: adam, lr: 0.005, weight_decay: 0, lr_drops: []}}

@@ -16,6 +16,7 @@ benchmarks:
       train: {epochs: 30}
   core50:
     train: {epochs: 10}
-  cifar100-laptop: {train: {lr_drops: []}}
-  digits: {train: {lr_drops: []}, classifier: own}
-  custom: {train: {lr_drops: []}, classifier: own}
+  # On DINOv2-S, the published SGD learns nothing in a short task, and long prompts drown a small image's few tokens.
+  cifar100-laptop: {method: {length: 2}, train: {optimizer: adam, lr: 0.001, weight_decay: 0, lr_drops: []}}
+  digits: {method: {length: 2}, train: {optimizer: adam, lr: 0.001, weight_decay: 0, lr_drops: []}, classifier: own}
+  custom: {train: {optimizer: adam, lr: 0.001, weight_decay: 0, lr_drops: []}, classifier: own}

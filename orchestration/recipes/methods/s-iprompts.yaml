@@ -9,6 +9,7 @@ paper:
   inferred:  # only S-liPrompts has released settings, for CORe50
     train: {epochs: 20, batch_size: 128}
 benchmarks:
-  cifar100-laptop: {train: {lr_drops: []}}
-  digits: {train: {lr_drops: []}, classifier: own}
-  custom: {train: {lr_drops: []}, classifier: own}
+  # On DINOv2-S, the published SGD learns nothing in a short task, and long prompts drown a small image's few tokens.
+  cifar100-laptop: {method: {length: 2}, train: {optimizer: adam, lr: 0.005, weight_decay: 0, lr_drops: []}}
+  digits: {method: {length: 2}, train: {optimizer: adam, lr: 0.005, weight_decay: 0, lr_drops: []}, classifier: own}
+  custom: {train: {optimizer: adam, lr: 0.005, weight_decay: 0, lr_drops: []}, classifier: own}

@@ -25,6 +25,7 @@ from tests.tiny import assert_identical
 
 SECOND_TASK = Batch(IMAGES.images, IMAGES.labels + 2)
 THIRD_TASK = Batch(IMAGES.images, IMAGES.labels + 4)
+LOWEST = torch.finfo(torch.float32).min
 SMALL_KERNELS = {"blocks": 3, "length": 2, "kernel": 3, "generators": 2}
 
 
@@ -280,9 +281,9 @@ def test_esns_temperatures_vote_and_each_task_adds_the_one_that_favours_it():
     method.by_head = lambda _: list(torch.tensor([[[1.0, -9.0]], [[0.0, 0.0]], [[0.75, 0.75]]]))
     method.end_task(Task(2, range(4, 6), {}), Work(IMAGES))
     assert method.temperatures() == [0.001, 0.4]
-    assert method.scores(features).tolist() == [[1, -9, *[-math.inf] * 4]]
+    assert method.scores(features).tolist() == [[1, -9, *[LOWEST] * 4]]
     method.choices[1] = -1
-    assert method.scores(features).tolist() == [[*[-math.inf] * 4, 0.75, 0.75]]
+    assert method.scores(features).tolist() == [[*[LOWEST] * 4, 0.75, 0.75]]
 
     method.settings = method.settings.model_copy(update={"follow": "paper"})
     method.end_task(Task(2, range(4, 6), {}), Work(IMAGES))
@@ -380,7 +381,8 @@ def test_s_iprompts_routes_by_l1_distance_to_the_centres():
     for task, scores in enumerate(method.scores(features_of(method, IMAGES))[:2].view(2, 2, 2)):
         feature = vit.norm(with_tokens(vit, IMAGES.images[task], {0: method.prompts[task]})[0])
         assert_close(scores[task], method.heads.layers[task](feature))
-        assert scores[1 - task].isneginf().all()
+        assert scores.flatten().softmax(0).view(2, 2)[1 - task].tolist() == [0, 0]
+        assert scores[1 - task].softmax(0).tolist() == [0.5, 0.5]
 
 
 def test_k_means_finds_clusters_and_copes_with_too_few_points():
@@ -396,7 +398,7 @@ def test_with_the_route_forced_an_old_tasks_logits_never_change(name, domains):
     for tasks in (1, 2):
         learner.run(through_task=tasks)
         found.append(method.scores(features_of(method))[:, : len(learner.scenario.tasks[0].classes)])
-    assert found[0].isfinite().all()
+    assert (found[0] > LOWEST).all()
     assert_identical(*found)
 
 
