@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cl_core.methods import METHODS
-from tests.cl_core.methods.cases import NEEDS
+from tests.cl_core.methods.cases import FEWER_JOURNEYS, NEEDS
 from tests.commands import finish, python_path, start, tiny_words
 from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
 from tests.shared_data import ROOT
@@ -59,10 +59,11 @@ def test_an_installed_perennial_has_every_file_and_runs(way, tmp_path, runs):
         changes = {
             method: ON_FOLDERS | NEEDS.get(method, {}) | {"data.source": "photos", "data.tasks": 2}
             for method in METHODS
+            if method not in FEWER_JOURNEYS
         }
         output = finish(start(json.dumps(changes), program=[sys.executable, "-c", EVERY_METHOD], env=installed["env"]))
         assert f"imported from {site}" in output
-        for method in METHODS:
+        for method in changes:
             with Path(f"{method}.csv").open(newline="") as file:
                 right = [row["label"].lstrip("'") == Path(row["path"]).parent.name for row in csv.DictReader(file)]
             final = json.loads(Path("runs", method, "results.json").read_text())["final_accuracy"]

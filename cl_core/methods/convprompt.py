@@ -58,8 +58,9 @@ class ConvPrompt(Method):
         attention, margin, width = backbone.vit.blocks[0].attn, settings.kernel - 1, backbone.width
         shape = (settings.blocks, 2, attention.num_heads, settings.length + margin, attention.head_dim + margin)
         self.shared = nn.Parameter(torch.empty(shape).uniform_(-1, 1))
-        self.projection: Any = nn.Sequential(nn.Linear(width, width // 2), nn.ReLU(), nn.Linear(width // 2, width // 4))
-        for layer in self.projection[::2]:
+        first, second = nn.Linear(width, width // 2), nn.Linear(width // 2, width // 4)
+        self.projection = nn.Sequential(first, nn.ReLU(), second)
+        for layer in (first, second):
             nn.init.trunc_normal_(layer.weight, std=0.02)
             nn.init.zeros_(layer.bias)
         self.by_task: Any = nn.ModuleList()

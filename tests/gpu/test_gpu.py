@@ -10,6 +10,7 @@ import torch
 
 from cl_core.classifiers import CLASSIFIERS
 from cl_core.methods import METHODS, find_method
+from tests.cl_core.methods.cases import FEWER_JOURNEYS
 from tests.digit_folders import NAMES, write_digits
 from tests.gpu import checks, planted
 from tests.gpu.checks import sites
@@ -95,7 +96,9 @@ def assert_steps_run_freely(events, steps, machine):
     assert not rounded, f"These lines need `backbone.full_precision`: {rounded}"
 
 
-@every_method
+@pytest.mark.parametrize(
+    "method", [pytest.param(name, marks=[pytest.mark.soak] if name in FEWER_JOURNEYS else []) for name in METHODS]
+)
 @on(CUDA, soak(MPS), THIS_GPU)
 def test_a_run_resumes_exports_learns_and_predicts(machine, method, processes, new_images):
     checked(processes.alone, checks.journey, machine, method, {}, new_images)

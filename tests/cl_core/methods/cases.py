@@ -40,6 +40,19 @@ NEEDS = {
     "s-liprompts": _ROUTED | {"backbone.name": str(TINY_CLIP), "method.text_length": 4},
 }
 """What a method needs changed to fit a tiny backbone."""
+FEWER_JOURNEYS = {
+    "convprompt",
+    "cprompt",
+    "ovor",
+    "esn",
+    "pgp",
+    "lgcl",
+    "coda-prompt-s",
+    "s-iprompts",
+    "s-liprompts",
+    "hsicbo",
+}
+"""To keep CI short, it exports these and predicts with them once: on the CPU, and not also from a wheel or on a GPU."""
 
 
 def as_domains(scenario, held_out=True):
