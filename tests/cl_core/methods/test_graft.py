@@ -12,7 +12,7 @@ from cl_core.models.loading import load_backbone
 from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import TINY, KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config
 
-EXACT = NEEDS["graft"] | {"train.precision": "float64", "method.teacher_size": 0}
+EXACT = NEEDS["graft"] | {"train.precision": "float64", "method.teacher_size": 0, "calibration.samples": 10}
 BATCH = Batch(torch.randn(5, 3, 32, 32, generator=torch.Generator().manual_seed(0)).double(), torch.zeros(5))
 
 
@@ -183,7 +183,7 @@ def test_updates_that_do_not_help_leave_the_frozen_backbone_and_its_classifier()
     assert graft.model.report().metrics["merged"] == 0
 
 
-def test_the_state_grows_by_class_means_only(snapshots):
+def test_the_state_grows_by_class_means_only_once_the_calibration_sample_is_full(snapshots):
     first, last = snapshots[1, 0].tensors, snapshots[3, 0].tensors
     assert first.keys() == last.keys()
     grown = {name for name in first if first[name].shape != last[name].shape}
