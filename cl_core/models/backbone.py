@@ -303,6 +303,14 @@ def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | Prefix | None
     if isinstance(prompt, Prefix):
         by_head = (rows.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2) for rows in prompt)
         key, value = map(extend, (key, value), by_head)
-    mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+    mixed = _attention(query, key, value).transpose(1, 2).flatten(2)
     tokens = tokens[:, keep] + block.drop_path1(block.ls1(attention.proj(attention.norm(mixed))))
     return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
+
+
+def _attention(*inputs: Tensor) -> Tensor:
+    query = inputs[0]
+    if query.is_cpu and query.dtype == torch.bfloat16 and any(part.requires_grad for part in inputs):
+        with torch.autocast("cpu", enabled=False):  # on few tokens, the CPU's bf16 backward pass is 3 to 6 times slower
+            return F.scaled_dot_product_attention(*(part.float() for part in inputs)).bfloat16()
+    return F.scaled_dot_product_attention(*inputs)

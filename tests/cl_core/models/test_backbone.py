@@ -47,3 +47,11 @@ def test_bf16_stays_inside_the_backbone():
     rounded = backbone(images(32), lambda _, tokens: seen.append((tokens.dtype, torch.is_autocast_enabled("cpu"))))
     assert set(seen) == {(torch.float32, False)}
     assert 1e-5 < (rounded - exact).abs().max() < 0.1
+
+
+def test_bf16_gives_nearly_the_gradients_of_float32():
+    backbone = load_backbone(BackboneSettings(name="test_vit", weights="random", image_size=32))
+    pixels, gradients = images(32).requires_grad_(), []
+    for backbone.bf16 in (False, True):
+        gradients += torch.autograd.grad(backbone(pixels)[:, 0].sum(), pixels)
+    assert 0 < (gradients[1] - gradients[0]).norm() < 0.05 * gradients[0].norm()
