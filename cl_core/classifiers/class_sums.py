@@ -25,6 +25,12 @@ def added(earlier: dict[str, Tensor], newest: dict[str, Tensor]) -> dict[str, Te
     return totals
 
 
+def centre_of(means: Tensor) -> Tensor:
+    """Where angles are measured from: halfway to the mean of the class means. All the way would leave a class that lies
+    between the others, or alone, no direction of its own."""
+    return 0.5 * means.mean(0)
+
+
 def with_empty_classes(sums: dict[str, Tensor], first: int, count: int) -> dict[str, Tensor]:
     """The sums by class, with so many rows of zeros from the row `first` on."""
     return {

@@ -4,12 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cl_core.classifiers.class_sums import centre_of
+
 WEIGHTS = ("centre", "whitening", "directions")
 _SHRINKAGE = 2.0
 """In units of the mean variance. Directions that the known classes hardly vary in are mostly noise."""
-_CENTRING = 0.5
-"""The share of the mean of the class means that is subtracted. All of it would leave one or two classes no direction
-of their own."""
 
 
 def fit_novelty(sums: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -20,7 +19,7 @@ def fit_novelty(sums: dict[str, Tensor]) -> dict[str, Tensor]:
     variances, axes = torch.linalg.eigh(sums["products"] - means.T @ totals)
     floor = 1e-9 * sums["products"].diagonal().mean()
     whitening = axes * (variances.clamp(min=0) / variances.mean().clamp(min=floor) + _SHRINKAGE).rsqrt() @ axes.T
-    centre = _CENTRING * means.mean(0)
+    centre = centre_of(means)
     return {"centre": centre, "whitening": whitening, "directions": F.normalize((means - centre) @ whitening)}
 
 
