@@ -90,7 +90,7 @@ def test_other_methods_take_any_update_and_then_a_further_task(method, changes, 
     assert accuracies("fourth", write_pictures("unseen", names, 3)) == dict.fromkeys(names, 100)
 
 
-@pytest.mark.parametrize(("method", "changes"), [("graft", {}), ("l2p", {"classifier": "own"})])
+@pytest.mark.parametrize(("method", "changes"), [("graft", {"gaussian.cosine": False}), ("l2p", {"classifier": "own"})])
 def test_removing_a_class_leaves_the_others_in_their_order(method, changes, trained):
     model, photos = trained(method, **changes), write_pictures("photos", KNOWN, 1)
     orchestration.remove_classes(model, ["Green"], out="less")
