@@ -87,9 +87,10 @@ class Calibration:
         order = sample["labels"].argsort(stable=True)  # so that every class is spread over the folds
         folds = [selected(sample, order[start::_FOLDS]) for start in range(_FOLDS)]
         scores, novelties = zip(*(self._left_out(fold["features"], fold["labels"]) for fold in folds), strict=True)
+        labels, exposure = (torch.cat([fold[name] for fold in folds]) for name in ("labels", "exposure"))
         self.state |= fit_novelty(self._feature_sums()) | {
-            "temperature": fit_temperature(torch.cat(scores), torch.cat([fold["labels"] for fold in folds])),
-            "known_novelty": torch.cat(novelties).sort().values,
+            "temperature": fit_temperature(torch.cat(scores), labels),
+            "known_novelty": as_if_unseen(torch.cat(novelties), exposure).sort().values,
         }
 
     def probabilities(self, scores: Tensor) -> Tensor:
@@ -113,6 +114,15 @@ class Calibration:
         classifier.state = classifier.fitted(_negated(classifier.sums(features, labels, classes)))
         others = added(self._feature_sums(), _negated(class_sums(features, labels, classes)))
         return classifier.scores(features), novelty(features, **fit_novelty(others))
+
+
+def as_if_unseen(novelties: Tensor, exposure: Tensor) -> Tensor:
+    """Images that trained the weights look less strange than new ones. Scale theirs up to the held-out images' mean."""
+    trained, held_out = exposure > 0, exposure < 0
+    if min(int(trained.sum()), int(held_out.sum())) < FEWEST_SAMPLES:
+        return novelties
+    factor = novelties[held_out].mean() / novelties[trained].mean().clamp(min=1e-30)
+    return torch.where(trained, novelties * factor.clamp(min=1), novelties)
 
 
 def fit_temperature(scores: Tensor, labels: Tensor) -> Tensor:

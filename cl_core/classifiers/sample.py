@@ -12,7 +12,7 @@ from torch import Tensor
 from cl_core.precision import to_float64
 from cl_core.transfers import upload
 
-_COLUMNS = ("features", "labels", "priorities")
+_COLUMNS = ("features", "labels", "priorities", "exposure")
 
 
 class Candidates:
@@ -24,7 +24,7 @@ class Candidates:
         self._priorities = torch.from_numpy(priorities[chosen])
         self._place_of = {row: place for place, row in enumerate(rows[chosen].tolist())}
 
-    def sums(self, rows: Sequence[int], features: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def sums(self, rows: Sequence[int], features: Tensor, labels: Tensor, exposure: Tensor) -> dict[str, Tensor]:
         """A batch's candidates in their places and zeros elsewhere, so that batches and workers add up."""
         features, size = to_float64(features), len(self._priorities)
         places = upload(torch.tensor([self._place_of.get(row, size) for row in rows]), features.device)
@@ -32,6 +32,7 @@ class Candidates:
         return {
             "features": selection @ features,
             "labels": selection @ to_float64(labels),
+            "exposure": selection @ upload(exposure.double(), features.device),
             "priorities": selection.sum(1) * upload(self._priorities, features.device),
         }
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -185,6 +186,13 @@ class Method(nn.Module):
     def features_before(self, batch: Batch) -> Tensor:
         """Cached features of training images from before this task, which spare a drift estimate its own pass."""
         raise NotImplementedError
+
+    def exposure(self, batch: Batch) -> Tensor:
+        """For calibration, from `end_task` on: 1 for each image that trained, −1 if it was held out, 0 if unknown.
+
+        (n,), on the CPU.
+        """
+        return torch.zeros(len(batch))
 
     def scores(self, features: Tensor) -> Tensor:
         """Logits (n, all classes seen)."""

@@ -176,6 +176,13 @@ class Graft(Method):
     def features_before(self, batch: Batch) -> Tensor:
         return _of_batch(self._ending, "task.features", batch) if self._ending else self(batch).features
 
+    def exposure(self, batch: Batch) -> Tensor:
+        dropped = "gain" in self.kept and not self._merged()
+        if dropped or not self._ending or not self._ending["task.held_out"].any():
+            return super().exposure(batch)
+        held_out = self._ending["task.rows"][self._ending["task.held_out"]]
+        return torch.where(torch.isin(torch.tensor(batch.rows), held_out), -1.0, 1.0)
+
     def report(self) -> Report:
         if "gain" not in self.kept:
             return Report()

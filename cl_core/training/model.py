@@ -86,7 +86,7 @@ class ContinualModel:
             sums = self.classifier.sums(features, batch.labels, classes)
             if self.calibration.size:
                 own = self.calibration.sums(features, batch.labels, classes)
-                own |= candidates.sums(batch.rows, features, batch.labels)
+                own |= candidates.sums(batch.rows, features, batch.labels, self.method.exposure(batch))
                 sums |= {f"calibration.{name}": value for name, value in own.items()}
             if self._follows_drift and task.index and self.method.caches_features:
                 return sums | drift_sums(self.method.features_before(batch), features)

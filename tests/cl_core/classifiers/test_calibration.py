@@ -3,7 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cl_core.classifiers.calibration import Calibration, CalibrationSettings, fit_temperature
+from cl_core.classifiers.calibration import Calibration, CalibrationSettings, as_if_unseen, fit_temperature
 from cl_core.classifiers.class_sums import class_sums
 from cl_core.classifiers.gaussian import GaussianClassifier, GaussianSettings
 from cl_core.classifiers.novelty import fit_novelty, novelty
@@ -25,13 +25,13 @@ def drawn(classes, count, seed):
     return torch.tensor(MEANS[labels] + noise), torch.tensor(labels)
 
 
-def calibrated(kind, tasks, samples=1000):
+def calibrated(kind, tasks, samples=1000, exposure=None):
     calibration = Calibration(CalibrationSettings(samples=samples), classifier := KINDS[kind]())
     for seed, (features, labels) in enumerate(tasks):
         candidates = Candidates(rows := np.arange(len(labels)), samples, np.random.default_rng(seed))
         classifier.state = classifier.fitted(classifier.sums(features, labels, CLASSES))
-        sums = calibration.sums(features, labels, CLASSES) | candidates.sums(rows.tolist(), features, labels)
-        calibration.add(sums, torch.float64)
+        sample = candidates.sums(rows.tolist(), features, labels, 0 * labels if exposure is None else exposure)
+        calibration.add(calibration.sums(features, labels, CLASSES) | sample, torch.float64)
     calibration.fit()
     return classifier, calibration
 
@@ -51,6 +51,27 @@ def test_probabilities_and_thresholds_hold_on_unseen_images_after_updates(kind):
         < calibration_error(scores.softmax(1).amax(1).numpy(), correct)
     )
     assert 0.03 < (calibration.novelty(features) > calibration.threshold(0.05)).double().mean() < 0.08
+
+
+def test_held_out_images_correct_the_threshold_where_training_drew_the_others_to_their_means():
+    (features, labels), (unseen, _) = drawn(range(CLASSES), 100, 1), drawn(range(CLASSES), 400, 2)
+    exposure, means = torch.where(torch.arange(len(labels)) % 10 == 0, -1, 1), torch.tensor(MEANS)[labels]
+    fitted = torch.where(exposure[:, None] > 0, means + 0.7 * (features - means), features)
+
+    def withheld(exposure):
+        calibration = calibrated("gaussian", [(fitted, labels)], exposure=exposure)[1]
+        return (calibration.novelty(unseen) > calibration.threshold(0.05)).double().mean()
+
+    assert 0.01 < withheld(exposure) < 0.08 < 0.12 < withheld(None)
+    assert withheld(-exposure) == withheld(None)  # a threshold is never lowered
+
+
+def test_only_trained_images_are_scaled_and_only_by_enough_held_out_ones():
+    novelties = torch.tensor([0.1, 0.3] * 5 + [0.3] * 10 + [0.25])
+    exposure = torch.tensor([1] * 10 + [-1] * 10 + [0])
+    assert as_if_unseen(novelties, exposure).tolist() == pytest.approx([0.15, 0.45] * 5 + [0.3] * 10 + [0.25])
+    exposure[10] = 0
+    assert as_if_unseen(novelties, exposure).equal(novelties)
 
 
 @pytest.mark.parametrize("kind", KINDS)

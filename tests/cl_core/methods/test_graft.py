@@ -13,6 +13,7 @@ from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import TINY, KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config
 
 EXACT = NEEDS["graft"] | {"train.precision": "float64", "method.teacher_size": 0, "calibration.samples": 10}
+SAME_CLASSIFIER = {"classifier": "gaussian", "gaussian.shrinkage": 0.1, "gaussian.cosine": True}
 BATCH = Batch(torch.randn(5, 3, 32, 32, generator=torch.Generator().manual_seed(0)).double(), torch.zeros(5))
 
 
@@ -176,11 +177,22 @@ def test_protection_and_distillation_ramp_up_over_a_share_of_the_tasks(snapshots
 
 def test_updates_that_do_not_help_leave_the_frozen_backbone_and_its_classifier():
     graft = learned(config_with({"method.min_gain": 100}))
-    settings = {"classifier": "gaussian", "gaussian.shrinkage": graft.experiment.gaussian.shrinkage}
-    frozen = learned(tiny_config(settings | {"train.precision": "float64"}, "nearest-mean/digits"))
+    frozen = learned(tiny_config(SAME_CLASSIFIER | {"train.precision": "float64"}, "nearest-mean/digits"))
     assert_identical(graft.model.backbone.state_dict(), load_backbone(graft.experiment.backbone).double().state_dict())
     torch.testing.assert_close(graft.model.scores(BATCH), frozen.model.scores(BATCH))
     assert graft.model.report().metrics["merged"] == 0
+    assert not graft.model.calibration.state["exposure"].any()
+
+
+def test_calibration_learns_which_images_were_held_out(snapshots):
+    learner = restored(snapshots[0, 6], {"calibration.samples": 100})
+    kept, batch = dict(learner.model.method.kept), training_images(learner, learner.scenario.tasks[0])
+    learner.run(through_task=1)
+    held_out = torch.isin(torch.tensor(batch.rows), kept["task.rows"][kept["task.held_out"]])
+    sample = learner.model.calibration.state
+    images = torch.cdist(sample["features"], learner.model.method(batch).features).argmin(1)
+    assert sample["exposure"].tolist() == [-1 if held_out[image] else 1 for image in images]
+    assert held_out[images].sum() == 2
 
 
 def test_the_state_grows_by_class_means_only_once_the_calibration_sample_is_full(snapshots):
@@ -209,8 +221,7 @@ def test_other_shapes_of_run(changes, steps):
 
 def test_a_custom_run_shows_the_frozen_backbone_with_the_same_classifier(runs, capsys):
     results = orchestration.run("graft/custom", TINY | {"data.source": "digits", "train.epochs": 1}, no_ray=True)
-    settings = {"classifier": "gaussian", "gaussian.shrinkage": config_with().gaussian.shrinkage}
-    expected = learned(tiny_config(settings, "nearest-mean/digits")).progress.scores()["test"].summary()
+    expected = learned(tiny_config(SAME_CLASSIFIER, "nearest-mean/digits")).progress.scores()["test"].summary()
     assert results["frozen_baseline"] == expected
     (row,) = (line for line in capsys.readouterr().out.splitlines() if "test, frozen backbone" in line)
     assert f"{expected['final_accuracy']:.2f}" in row
