@@ -308,9 +308,8 @@ def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | Prefix | None
     return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
 
 
-def _attention(*inputs: Tensor) -> Tensor:
-    query = inputs[0]
-    if query.is_cpu and query.dtype == torch.bfloat16 and any(part.requires_grad for part in inputs):
+def _attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if query.is_cpu and query.dtype == torch.bfloat16 and any(part.requires_grad for part in (query, key, value)):
         with torch.autocast("cpu", enabled=False):  # on few tokens, the CPU's bf16 backward pass is 3 to 6 times slower
-            return F.scaled_dot_product_attention(*(part.float() for part in inputs)).bfloat16()
-    return F.scaled_dot_product_attention(*inputs)
+            return F.scaled_dot_product_attention(query.float(), key.float(), value.float()).bfloat16()
+    return F.scaled_dot_product_attention(query, key, value)
