@@ -32,7 +32,7 @@ class Candidates:
         return {
             "features": selection @ features,
             "labels": selection @ to_float64(labels),
-            "exposure": selection @ upload(exposure.double(), features.device),
+            "exposure": selection @ to_float64(exposure),
             "priorities": selection.sum(1) * upload(self._priorities, features.device),
         }
 

@@ -188,11 +188,8 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def exposure(self, batch: Batch) -> Tensor:
-        """For calibration, from `end_task` on: 1 for each image that trained, −1 if it was held out, 0 if unknown.
-
-        (n,), on the CPU.
-        """
-        return torch.zeros(len(batch))
+        """For calibration, from `end_task` on: 1 for each image that trained, −1 if it was held out, 0 if unknown."""
+        return torch.zeros_like(batch.labels)
 
     def scores(self, features: Tensor) -> Tensor:
         """Logits (n, all classes seen)."""

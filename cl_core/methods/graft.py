@@ -180,8 +180,7 @@ class Graft(Method):
         dropped = "gain" in self.kept and not self._merged()
         if dropped or not self._ending or not self._ending["task.held_out"].any():
             return super().exposure(batch)
-        held_out = self._ending["task.rows"][self._ending["task.held_out"]]
-        return torch.where(torch.isin(torch.tensor(batch.rows), held_out), -1.0, 1.0)
+        return torch.where(_of_batch(self._ending, "task.held_out", batch), -1, 1)
 
     def report(self) -> Report:
         if "gain" not in self.kept:
