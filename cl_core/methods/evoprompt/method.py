@@ -1,5 +1,6 @@
 """A small feed-forward memory in each block makes the prompt, and is fused with its earlier self after each task."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods.contract import Method, Output, Report, TaskWork
+from cl_core.methods.contract import Method, Output, Report, Stage, TaskWork
 from cl_core.methods.evoprompt.composition import compose_rows
 from cl_core.methods.evoprompt.fusion import Layer, Memory, align, fuse
 from cl_core.methods.evoprompt.settings import EvoPromptSettings, EvoPromptSSettings
@@ -71,6 +72,9 @@ class EvoPrompt(Method):
         self.kept["prototypes"] = torch.cat([self.kept["prototypes"], prototypes])
         if self.settings.fusion:
             self.kept |= {f"reference.{name}": self.get_parameter(name).to("cpu", copy=True) for name in LAYERS}
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        return [Stage(lr_scale=dict.fromkeys(LAYERS, self.settings.memory_lr_scale if task.index else 1))]
 
     def end_task(self, task: Task, work: TaskWork) -> None:
         if task.index == 0:

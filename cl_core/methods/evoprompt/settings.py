@@ -13,6 +13,9 @@ class EvoPromptSettings(MethodSettings):
     """L, the tokens that each block adds."""
     hidden: Units = 16
     """d, the hidden units of each block's memory."""
+    memory_lr_scale: Annotated[float, Field(gt=0, le=1e6), FROM_SECOND_TASK] = 1.0
+    """The memory's learning rate after the first task, as a multiple of `train.lr`. The paper has 1. A head is trained
+    on the working memory and tested on the fused one, so short tasks need the two to stay close."""
     fusion: Annotated[bool, FROM_SECOND_TASK] = True
     """After a task, blend the working memory with the reference memory. Off keeps the working memory."""
     lambda_base: Annotated[float, Field(ge=0, le=1), FROM_SECOND_TASK] = 0.5

@@ -10,9 +10,17 @@ paper:
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
   train: {batch_size: 64, precision: float32, tf32: true}
 benchmarks:
+  # For short tasks, chosen on validation images. On the first two, 60 added tokens would drown an image's 4 or 16.
+  cifar100-laptop:
+    method: {length: 1, temperature: 16, memory_lr_scale: 0.2}
+    train: {lr: 0.015}
   # These two use the Gaussian classifier, and every fusion moves the features that its old sums came from.
-  digits: {gaussian: {follow_drift: true}}
-  custom: {gaussian: {follow_drift: true}}
+  digits:
+    method: {length: 1, lambda_base: 0.1, attribution_strength: 0.1}
+    gaussian: {follow_drift: true}
+  custom:
+    method: {lambda_base: 0.1, attribution_strength: 0.1}
+    gaussian: {follow_drift: true}
   cifar100:
     train: {epochs: 20}
   imagenet-r:

@@ -2,5 +2,5 @@ description: "Sequential fine-tuning: the whole backbone trains, with a head per
 extends: evoprompt  # whose paper reports it as FT-seq
 published: [cifar100-5, cifar100-10, cifar100-20, imagenet-r-5, imagenet-r-10, imagenet-r-20]
 settings:
-  method: {name: finetune}
+  method: {name: finetune, temperature: 1}
   train: {lr: 5e-6}

@@ -184,6 +184,20 @@ def test_the_plain_rows_of_the_ablation_keep_or_average_the_working_memory(chang
     assert_identical(after["heads.layers.1.weight"], trained["heads.layers.1.weight"])
 
 
+def test_later_tasks_step_the_memory_at_its_own_rate_and_the_head_at_the_full_one():
+    """Adam's first step moves a weight by the learning rate, unless its gradient is next to nothing."""
+    listener = KeepEverySnapshot()
+    changes = {"train.lr": 0.01, "method.memory_lr_scale": 0.2}
+    learner_for(tiny_config(changes, "evoprompt-s/digits")).run(listener, through_task=2)
+    states = {(s.progress.task, s.progress.step): s.part("method") for s in listener.snapshots}
+
+    for name in SUFFIXES:
+        assert (states[1, 1][name] - states[1, 0][name]).abs().max() == pytest.approx(0.002, rel=0.01)
+        assert (states[0, 2][name] - states[0, 1][name]).abs().max() == pytest.approx(0.01, rel=0.01)
+    head = "heads.layers.1.weight"
+    assert (states[1, 2][head] - states[1, 1][head]).abs().max() == pytest.approx(0.01, rel=0.01)
+
+
 @pytest.mark.parametrize("domains", [False, True])
 @pytest.mark.parametrize("cci", [True, False])
 def test_a_new_head_starts_from_all_earlier_rows_only_with_cci(cci, domains):
@@ -199,7 +213,8 @@ def test_a_new_head_starts_from_all_earlier_rows_only_with_cci(cci, domains):
 
 
 def test_the_report_gives_each_blocks_share_and_how_little_alignment_moved():
-    learner = learner_for(tiny_config({"train.lr": 1e-12, "method.attribution_strength": 0}, "evoprompt-s/digits"))
+    changes = {"train.lr": 1e-12, "method.lambda_base": 0.5, "method.attribution_strength": 0}
+    learner = learner_for(tiny_config(changes, "evoprompt-s/digits"))
     learner.run(through_task=2)
 
     report = learner.model.method.report()

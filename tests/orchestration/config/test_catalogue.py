@@ -53,6 +53,21 @@ def test_each_method_follows_its_own_paper():
     assert [load_config(f"vpt/{name}-10").method.temperature for name in TABLES] == [28, 30, 30]
 
 
+@pytest.mark.parametrize("method", ["finetune", "nearest-mean"])
+@pytest.mark.parametrize("benchmark", ["digits", "cifar100-laptop"])
+def test_evoprompts_baselines_do_not_inherit_its_settings_for_short_tasks(method, benchmark):
+    short, paper = (load_config(f"{method}/{name}") for name in (benchmark, "cifar100-10"))
+    assert (short.method, short.train.lr) == (paper.method, paper.train.lr)
+
+
+def test_evoprompts_paper_recipes_have_the_published_settings():
+    for benchmark in ("cifar100-10", "imagenet-r-10", "core50"):
+        config = load_config(f"evoprompt/{benchmark}")
+        own = config.method
+        assert (config.train.lr, own.temperature, own.memory_lr_scale) == (0.005, 1, 1)
+        assert (own.length, own.lambda_base, own.attribution_strength) == (5, 0.5, 1)
+
+
 def test_the_later_benchmarks_have_pilot_s_order_whatever_the_method_s_paper_does():
     for recipe in ("cpg/cub200-10", "evoprompt/imagenet-a-20", "linear-probe/stanford-cars-10"):
         assert load_config(recipe).data.class_order == "pilot"
