@@ -21,5 +21,5 @@ benchmarks:
       train: {epochs: 5}
   # The cosine already lowers the learning rate.
   digits: {train: {lr_drops: []}}
-  cifar100-laptop: {train: {lr_drops: []}}
+  cifar100-laptop: {train: {lr: 0.009, lr_drops: []}}  # chosen on validation images
   custom: {train: {lr_drops: []}}

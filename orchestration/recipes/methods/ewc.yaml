@@ -5,9 +5,9 @@ settings:
   inferred:  # SLCA's, since no settings for a ViT were found
     train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4}
 benchmarks:
-  # SGD wrecks DINOv2's features, even at a tenth of SLCA's backbone rate. These settings are not searched.
-  cifar100-laptop:
-    method: {backbone_lr_scale: 0.001}
+  # SGD wrecks DINOv2's features, even at a tenth of SLCA's backbone rate. The rates are not searched.
+  cifar100-laptop:  # on validation images, this strength forgets less than 1,000 at the same accuracy
+    method: {backbone_lr_scale: 0.001, strength: 1e6, fisher_images: 200}
     train: {optimizer: adam, lr: 0.002, weight_decay: 0}
   digits:
     method: {backbone_lr_scale: 0.001}

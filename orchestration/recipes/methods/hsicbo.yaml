@@ -5,5 +5,6 @@ settings:
   inferred:  # no program and no settings were found
     train: {lr: 0.001}
 benchmarks:
+  cifar100-laptop: {train: {lr: 0.003}}  # chosen on validation images
   digits: {classifier: own}
   custom: {classifier: own}

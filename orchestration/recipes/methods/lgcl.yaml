@@ -8,6 +8,10 @@ paper:
   backbone: {name: vit_base_patch16_224.orig_in21k}
   train: {lr: 0.0028125, batch_size: 24, epochs: 5}
 benchmarks:
+  # A short task cannot move keys far from a wide start. The text model is a third of the authors' ViT-L/14.
+  cifar100-laptop: {method: {start: small, text_model: "open_clip:ViT-B-16-quickgelu.openai"}}
+  digits: {method: {start: small, text_model: "open_clip:ViT-B-16-quickgelu.openai"}}
+  custom: {method: {start: small}}
   imagenet-r:
     method: {task_guidance: 0.3, class_guidance: 0.7}
     train: {lr: 0.00046875, epochs: 50}

@@ -11,6 +11,7 @@ paper:  # EvoPrompt's LP-seq, whose released program also trains the final Layer
   method: {temperature: 1}
   train: {lr: 0.005, weight_decay: 0, clip_norm: 1, batch_size: 64, precision: float32, tf32: true}
 benchmarks:
+  cifar100-laptop: {train: {lr: 0.09}}  # chosen on validation images
   cifar100:
     train: {epochs: 20}
   imagenet-r:

@@ -15,6 +15,6 @@ benchmarks:
   core50:
     inferred:  # from CIFAR-100, with EvoPrompt's epochs for this much larger set
       train: {epochs: 5}
-  cifar100-laptop: {train: {lr_drops: []}}
+  cifar100-laptop: {train: {lr: 0.009, lr_drops: []}}  # chosen on validation images
   digits: {train: {lr_drops: []}, gaussian: {follow_drift: true}}
   custom: {train: {lr_drops: []}, gaussian: {follow_drift: true}}

@@ -8,6 +8,10 @@ paper:
   backbone: {name: vit_base_patch16_224.orig_in21k}
   train: {lr: 0.0028125, batch_size: 24}
 benchmarks:
+  # A short task cannot move keys far from a wide start. On DINOv2-S, one direction has over 95% of the queries' energy.
+  cifar100-laptop: {method: {start: small, energy: 0.999}}
+  digits: {method: {start: small, energy: 0.999}}
+  custom: {method: {start: small, energy: 0.999}}
   imagenet-r:
     method: {expert_length: 20}
     train: {lr: 0.00046875}
