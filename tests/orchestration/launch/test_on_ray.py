@@ -29,6 +29,7 @@ def assert_same_as_one_process(run, changes, workers):
     assert results["workers"] == workers
 
 
+@pytest.mark.soak  # the cluster test kills a worker too, and the sweep below has four workers on two cores
 def test_three_workers_on_two_cores_survive_a_killed_worker_and_match_one_process(runs):
     killed = arm("kill-2-2")
     words = ["run", "cpg/digits", *tiny_words(FAULTY | FLOAT64), "workers=3", "--name", "a"]
