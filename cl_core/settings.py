@@ -31,6 +31,8 @@ Count = Annotated[int, Field(gt=0, le=10**9)]
 """Images or steps."""
 Seconds = Annotated[float, Field(ge=0, le=1e18)]
 LearningRate = Annotated[float, Field(gt=0, le=1e6)]
+RateScale = Annotated[float, Field(gt=0, le=1e6)]
+"""What the learning rate is multiplied by for some of the parameters."""
 Temperature = Annotated[float, Field(ge=1e-6, le=1e6)]
 Weight = Annotated[float, Field(ge=0, le=1e12)]
 """The weight of a loss, or another strength that 0 turns off."""

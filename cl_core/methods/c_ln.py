@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
@@ -15,10 +13,11 @@ from cl_core.errors import InputError
 from cl_core.methods.contract import Method, MethodSettings, Output, Stage, linear_in_totals
 from cl_core.models.adapters import BlockAdapters, attached
 from cl_core.models.backbone import Backbone
+from cl_core.settings import RateScale
 
 
 class CLNSettings(MethodSettings):
-    head_lr_scale: Annotated[float, Field(gt=0, le=1e6)] = 0.4
+    head_lr_scale: RateScale = 0.4
     """The learning rate of the last stage, which trains the head, as a multiple of `train.lr`."""
 
 

@@ -18,7 +18,7 @@ from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, MethodSettings, Output, Stage, TaskWork
 from cl_core.methods.orthonormal import orthonormal_after
 from cl_core.models.backbone import Backbone
-from cl_core.settings import Penalty, Temperature, Weight
+from cl_core.settings import Penalty, RateScale, Temperature, Weight
 from cl_core.transfers import DeviceCopies, upload
 
 
@@ -27,7 +27,7 @@ class HSICBOSettings(MethodSettings):
     """The cosines with the classes' vectors are divided by this."""
     hidden_layers: Annotated[int, Field(gt=0, le=100)] = 2
     """The layers that learn by HSIC. One more learns by cross-entropy. All have the backbone's width."""
-    hidden_lr_scale: Annotated[float, Field(gt=0, le=1e6)] = 0.03
+    hidden_lr_scale: RateScale = 0.03
     """Their learning rate, as a multiple of `train.lr`. At 1 they keep little but the first task's classes."""
     beta: Weight = 500.0
     """β: the weight of a layer's dependence on the labels, against its dependence on the backbone's features."""

@@ -1,18 +1,17 @@
 """What SLCA, EWC and LwF share: the whole backbone trains, more slowly than the heads."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
-from pydantic import Field
 from torch import nn
 
 from cl_core.data.scenario import Task
 from cl_core.methods.contract import MethodSettings, Stage
 from cl_core.methods.finetune import Finetune
+from cl_core.settings import RateScale
 
 
 class SlowLearnerSettings(MethodSettings):
-    backbone_lr_scale: Annotated[float, Field(gt=0, le=1e6)] = 0.01
+    backbone_lr_scale: RateScale = 0.01
     """The backbone's learning rate, as a multiple of `train.lr`."""
 
 

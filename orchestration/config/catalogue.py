@@ -66,6 +66,12 @@ def methods() -> dict[str, MethodPart]:
 
 
 @cache
+def bases() -> dict[str, MethodPart]:
+    """Parts that methods extend, and that are no method themselves."""
+    return {name: MethodPart(**document) for name, document in _documents("bases").items()}
+
+
+@cache
 def benchmarks() -> dict[str, Benchmark]:
     found: dict[str, Benchmark] = {}
     for family, document in _documents("benchmarks").items():
@@ -87,7 +93,7 @@ def find_recipe(name: str) -> Recipe:
     method, benchmark = plain.split("/")
     lineage = [methods()[method]]
     while parent := lineage[0].extends:
-        lineage.insert(0, methods()[parent])
+        lineage.insert(0, (methods() | bases())[parent])
     return Recipe(lineage, benchmarks()[benchmark])
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cl_core.methods.contract import MethodSettings
-from cl_core.settings import FROM_SECOND_TASK, Temperature, Tokens, Units, Weight
+from cl_core.settings import FROM_SECOND_TASK, RateScale, Temperature, Tokens, Units, Weight
 
 
 class EvoPromptSettings(MethodSettings):
@@ -13,7 +13,7 @@ class EvoPromptSettings(MethodSettings):
     """L, the tokens that each block adds."""
     hidden: Units = 16
     """d, the hidden units of each block's memory."""
-    memory_lr_scale: Annotated[float, Field(gt=0, le=1e6), FROM_SECOND_TASK] = 1.0
+    memory_lr_scale: Annotated[RateScale, FROM_SECOND_TASK] = 1.0
     """The memory's learning rate after the first task, as a multiple of `train.lr`. The paper has 1. A head is trained
     on the working memory and tested on the fused one, so short tasks need the two to stay close."""
     fusion: Annotated[bool, FROM_SECOND_TASK] = True

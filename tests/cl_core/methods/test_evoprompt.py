@@ -159,12 +159,11 @@ def test_the_released_rule_finds_no_correct_image_when_a_later_domain_has_the_be
     assert_close(method.attribution(work)["keys"], (expected["query"] @ expected["k"].mT).relu().mean(1))
 
 
-def second_task(changes):
-    """The state before the second task, after its last step, and after its fusion."""
+def states_of_two_tasks(changes):
+    """By the task, counted from 0, and the steps taken in it."""
     listener = KeepEverySnapshot()
     learner_for(tiny_config(changes, "evoprompt-s/digits")).run(listener, through_task=2)
-    states = {(s.progress.task, s.progress.step): s.part("method") for s in listener.snapshots}
-    return states[1, 0], states[1, 6], states[2, 0]
+    return {(s.progress.task, s.progress.step): s.part("method") for s in listener.snapshots}
 
 
 @pytest.mark.parametrize(
@@ -175,7 +174,8 @@ def second_task(changes):
     ],
 )
 def test_the_plain_rows_of_the_ablation_keep_or_average_the_working_memory(changes, share):
-    before, trained, after = second_task(changes)
+    states = states_of_two_tasks(changes)
+    before, trained, after = states[1, 0], states[1, 6], states[2, 0]
 
     for name in SUFFIXES:
         assert not torch.allclose(trained[name], before[name], atol=1e-3)
@@ -186,10 +186,7 @@ def test_the_plain_rows_of_the_ablation_keep_or_average_the_working_memory(chang
 
 def test_later_tasks_step_the_memory_at_its_own_rate_and_the_head_at_the_full_one():
     """Adam's first step moves a weight by the learning rate, unless its gradient is next to nothing."""
-    listener = KeepEverySnapshot()
-    changes = {"train.lr": 0.01, "method.memory_lr_scale": 0.2}
-    learner_for(tiny_config(changes, "evoprompt-s/digits")).run(listener, through_task=2)
-    states = {(s.progress.task, s.progress.step): s.part("method") for s in listener.snapshots}
+    states = states_of_two_tasks({"train.lr": 0.01, "method.memory_lr_scale": 0.2})
 
     for name in SUFFIXES:
         assert (states[1, 1][name] - states[1, 0][name]).abs().max() == pytest.approx(0.002, rel=0.01)

@@ -26,10 +26,11 @@ def test_every_method_has_every_benchmark_of_the_papers_tables(method):
     assert load_config(f"{method}/core50").data.scenario == "domains"
 
 
-@pytest.mark.parametrize("method", methods())
+@pytest.mark.parametrize("method", [*methods(), *catalogue.bases()])
 def test_a_method_part_names_only_benchmarks_that_exist(method):
+    part = (methods() | catalogue.bases())[method]
     known = {name for benchmark in benchmarks().values() for name in (benchmark.name, benchmark.family)}
-    assert {*methods()[method].benchmarks, *(methods()[method].published or ())} <= known
+    assert {*part.benchmarks, *(part.published or ())} <= known
 
 
 @pytest.mark.parametrize("benchmark", ["digits", "cifar100-laptop", "custom", "imagenet-r-10", "core50"])
