@@ -1,5 +1,6 @@
 """S-liPrompts (Wang et al., NeurIPS 2022): S-iPrompts in CLIP, with a text prompt per task in place of its head."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -42,6 +43,11 @@ class PromptedNames(nn.Module):
         sentences = [f"{'X ' * len(self.prompt)}{name}." for name in names]
         self.words.copy_(open_clip.tokenize(sentences, self.words.shape[1]))
 
+    @cached_property
+    def _longest(self) -> int:
+        """The tokens in the longest sentence. The end token has the highest number."""
+        return int(self.words.argmax(1).max()) + 1
+
     def encode(self) -> Tensor:
         """Unit features (classes, joint width), with the prompt in place of the sentences' Xs."""
 
@@ -49,8 +55,16 @@ class PromptedNames(nn.Module):
             prompts = self.prompt.expand(len(tokens), -1, -1)
             return torch.cat([tokens[:, :1], prompts, tokens[:, 1 + len(self.prompt) :]], dim=1)
 
+        def without_padding(_layers: Any, inputs: tuple[Tensor], named: dict[str, Tensor]) -> Any:
+            """No token sees later ones, and the padding is most of the tower's work."""
+            used = slice(self._longest)
+            return (inputs[0][:, used],), {"attn_mask": named["attn_mask"][used, used]}
+
         tower = self.side.tower.to(self.prompt)
-        with tower.token_embedding.register_forward_hook(with_prompt):
+        with (
+            tower.token_embedding.register_forward_hook(with_prompt),
+            tower.transformer.register_forward_pre_hook(without_padding, with_kwargs=True),
+        ):
             return tower.encode_text(self.words, normalize=True)
 
     def forward(self, joint: Tensor) -> Tensor:
