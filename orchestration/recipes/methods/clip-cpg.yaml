@@ -9,6 +9,7 @@ paper:
   inferred:  # the authors use each data set's own templates; none given means open_clip's list for ImageNet
     method: {templates: []}
 benchmarks:
+  cifar100-laptop: {train: {lr: 0.003}}  # for short tasks, chosen on validation images
   core50:
     inferred:  # EvoPrompt's epochs for this much larger set
       train: {epochs: 5}
