@@ -5,7 +5,7 @@ settings:
 benchmarks:
   # For short tasks, chosen on validation images. On the first two, 60 added tokens would drown an image's 4 or 16.
   cifar100-laptop:
-    method: {length: 1, temperature: 16, memory_lr_scale: 0.2}
+    method: {length: 1, temperature: 4, memory_lr_scale: 0.05}
     train: {lr: 0.015}
   # These two use the Gaussian classifier, and every fusion moves the features that its old sums came from.
   digits:
