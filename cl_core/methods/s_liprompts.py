@@ -42,11 +42,12 @@ class PromptedNames(nn.Module):
 
         sentences = [f"{'X ' * len(self.prompt)}{name}." for name in names]
         self.words.copy_(open_clip.tokenize(sentences, self.words.shape[1]))
+        vars(self).pop("_longest", None)
 
     @cached_property
     def _longest(self) -> int:
-        """The tokens in the longest sentence. The end token has the highest number."""
-        return int(self.words.argmax(1).max()) + 1
+        """The tokens in the longest sentence. Its end has the highest number. A cost estimate reads no names."""
+        return max(int(self.words.argmax(1).max()) + 1, len(self.prompt) + _OTHER_TOKENS)
 
     def encode(self) -> Tensor:
         """Unit features (classes, joint width), with the prompt in place of the sentences' Xs."""

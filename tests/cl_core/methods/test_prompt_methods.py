@@ -410,6 +410,7 @@ def test_s_liprompts_with_real_words_as_its_prompt_scores_as_open_clip_does(tmp_
     learner, method = started("s-liprompts", {"backbone.name": str(tmp_path), "backbone.weights": "pretrained"})
     task, batch = learner.scenario.tasks[0], images_of(learner, 0)
     learner.model.add_task(task)
+    method.heads.layers[0].encode()  # before the names are read, which must leave no trace
     method.begin_task(task, Work(batch))
     method.heads.layers[0].prompt.copy_(clip.token_embedding(open_clip.tokenize("a photo of a")[0, 1:5]))
     live = method.scores(features_of(method, batch))
