@@ -11,6 +11,7 @@ from tests.tiny import TINY
 
 pytestmark = pytest.mark.soak
 SETTINGS = {"train.precision": "float64", "data.classes": 4, "data.tasks": 2}
+FIGURES = ["recipe", "final accuracy", "forgetting", "accuracy − cpg", "forgetting − cpg"]
 _RUN_NAMES = """
 import sys, mlflow
 client = mlflow.MlflowClient(sys.argv[1])
@@ -20,6 +21,7 @@ print(*(run.info.run_name for run in client.search_runs([client.get_experiment_b
 
 def test_a_comparison_gives_the_local_table_and_can_be_added_to_redone_and_deleted(cluster, network):
     user, bucket = cluster.user, network.folder / "s3/bucket"
+    table = user.project / "cluster-results/c/report/comparison.csv"
 
     def compare(*words):
         output = user.run("perennial", "compare", *words, *tiny_words(SETTINGS), "--name", "c")
@@ -29,15 +31,14 @@ def test_a_comparison_gives_the_local_table_and_can_be_added_to_redone_and_delet
         script = ["python", "-c", _RUN_NAMES, f"http://127.0.0.1:{MLFLOW_PORT}"]
         return sorted(cluster.head.run("env", "MLFLOW_DISABLE_TELEMETRY=true", *script).splitlines()[-1].split())
 
-    def accuracies():
-        with (user.project / "cluster-results/c/report/comparison.csv").open(encoding="utf-8-sig") as file:
-            return {row["recipe"]: row["final accuracy"] for row in csv.DictReader(file)}
-
     assert compare("cpg/digits", "--seeds", "1,2") == {"cpg,seed=1", "cpg,seed=2"}
     assert compare("l2p/digits") == {"l2p,seed=1", "l2p,seed=2"}
+    table.unlink()
     assert compare("l2p/digits", "--seeds", "1,2", "--overwrite") == {"l2p,seed=1", "l2p,seed=2"}
     here = orchestration.compare(["cpg/digits", "l2p"], TINY | SETTINGS, seeds=[1, 2], no_ray=True)
-    assert accuracies() == {row[0]: row[here["headings"].index("final accuracy")] for row in here["rows"]}
+    with table.open(encoding="utf-8-sig") as file:
+        found = [[row[name] for name in FIGURES] for row in csv.DictReader(file)]
+    assert found == [[row[here["headings"].index(name)] for name in FIGURES] for row in here["rows"]]
     assert tracked() == ["c", "cpg,seed=1", "cpg,seed=2", "l2p,seed=1", "l2p,seed=2"]
 
     user.run("perennial", "delete", "c/l2p")
@@ -45,4 +46,4 @@ def test_a_comparison_gives_the_local_table_and_can_be_added_to_redone_and_delet
     assert {folder.name for folder in bucket.glob("**/c/trials/*")} == {"cpg,seed=1", "cpg,seed=2"}
     user.run("perennial", "delete", "c")
     assert tracked() == []
-    assert not list(bucket.glob("**/c/trials/*"))
+    assert not list(bucket.glob("**/c/*"))
