@@ -5,7 +5,7 @@ import csv
 import pytest
 
 import orchestration
-from orchestration.cluster import MLFLOW_PORT
+from tests.cluster.user import ask_mlflow
 from tests.commands import tiny_words
 from tests.tiny import TINY
 
@@ -28,8 +28,7 @@ def test_a_comparison_gives_the_local_table_and_can_be_added_to_redone_and_delet
         return {line.split()[0] for line in output.splitlines() if " task 2/2 " in line}
 
     def tracked():
-        script = ["python", "-c", _RUN_NAMES, f"http://127.0.0.1:{MLFLOW_PORT}"]
-        return sorted(cluster.head.run("env", "MLFLOW_DISABLE_TELEMETRY=true", *script).splitlines()[-1].split())
+        return sorted(ask_mlflow(cluster.head, _RUN_NAMES).split())
 
     assert compare("cpg/digits", "--seeds", "1,2") == {"cpg,seed=1", "cpg,seed=2"}
     assert compare("l2p/digits") == {"l2p,seed=1", "l2p,seed=2"}

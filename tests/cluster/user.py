@@ -29,6 +29,12 @@ print(json.dumps([[run.info.run_name, run.info.status, len(client.list_artifacts
 """
 
 
+def ask_mlflow(head, script, *words):
+    """The last line that a script prints on the head, given MLflow's address and these words."""
+    address = f"http://127.0.0.1:{MLFLOW_PORT}"
+    return head.run("env", "MLFLOW_DISABLE_TELEMETRY=true", "python", "-c", script, address, *words).splitlines()[-1]
+
+
 def unbroken_sweep(storage):
     """The table and the MLflow histories that every disturbed sweep must end with."""
     changes = TINY | FAULTY | SETTINGS
@@ -74,16 +80,7 @@ class User:
         table, histories = self.unbroken
         rows = pq.read_table(self.project / "cluster-results" / name / "trials.parquet").to_pylist()
         assert [[row[key] for key in FIGURES] for row in rows] == table
-        output = head.run(
-            "env",
-            "MLFLOW_DISABLE_TELEMETRY=true",
-            "python",
-            "-c",
-            _READ_MLFLOW,
-            f"http://127.0.0.1:{MLFLOW_PORT}",
-            name,
-        )
-        runs = json.loads(output.splitlines()[-1])
+        runs = json.loads(ask_mlflow(head, _READ_MLFLOW, name))
         assert sorted(run[:3] for run in runs) == sorted([trial, "FINISHED", 5] for trial in histories)
         for trial, _, _, found in runs:
             assert found.keys() == histories[trial].keys()
