@@ -146,6 +146,12 @@ class ContinualModel:
         fitted = self.classifier.compacted(fitted) if self.classifier and compact else fitted
         return under("method", self.method.weights()) | under("classifier", fitted)
 
+    def prediction_state(self) -> dict[str, Tensor]:
+        """The part of `state_dict` that `restore` needs for predicting and rejecting."""
+        names = ("temperature", "known_novelty", "centre", "whitening", "directions")
+        calibration = {name: value for name, value in self.calibration.state.items() if name in names}
+        return self.weights() | under("trainable", self._growing.trainable_state()) | under("calibration", calibration)
+
     def state_dict(self) -> dict[str, Tensor]:
         return (
             under("method", self.method.state_dict())
