@@ -1,6 +1,7 @@
 """What 5714abd stored opens, continues and predicts as it did there. `make_graft_fixtures.py` made it."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -37,7 +38,7 @@ def test_status_shows_what_the_release_showed():
 @pytest.mark.parametrize("name", [*RUNS, "sweep", "comparison"])
 def test_what_was_finished_is_reused_without_training(name, capsys):
     orchestration.resume(name)
-    assert "  task " not in capsys.readouterr().out
+    assert not re.search(r"task \d+/\d+", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("name", RUNS)
