@@ -68,9 +68,7 @@ def main():
         orchestration.export(name, f"models/{number}")
     shutil.rmtree(STORED, ignore_errors=True)
     for folder in ("runs", "models"):
-        shutil.copytree(
-            folder, STORED / folder, ignore=shutil.ignore_patterns(".*", "*.png", "*.pdf", "*.svg", "*.html")
-        )
+        shutil.copytree(folder, STORED / folder, ignore=shutil.ignore_patterns(".*", "*.png", "report"))
     expected = {
         "status": orchestration.status(),
         "predictions": {name: predictions(f"models/{number}") for number, name in enumerate(MODELS)},
