@@ -28,7 +28,7 @@ class DataSettings(Settings):
     # The data's fingerprint decides whether a run may resume, so the data itself is free to move.
     source: Annotated[str, NEVER, LOCAL_PATH] = "digits"
     """A folder of images, a CSV, TSV or JSON Lines manifest, Parquet files, or `digits`, `cifar100`, `imagenet-r`,
-    `domainnet`, `core50`, `cub200`, `imagenet-a` or `stanford-cars`."""
+    `domainnet`, `core50`, `cub200`, `imagenet-a`, `stanford-cars`, `grocery`, `gtsrb` or `omniglot`."""
     split: PublishedSplit = "auto"
     """A benchmark's split. With one, a `source` that is a path is a copy of that benchmark. `pilot` is a copy's own
     `train/` and `test/` folders."""
@@ -60,7 +60,8 @@ class DataSettings(Settings):
     class_order_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     """The seed of the class order alone. None is `seed` for `shuffled`, and 1993 for `pilot`."""
     train_per_class: _ImageCount | None = None
-    """The most training images of a class, taken in order of file name; per domain where tasks are domains."""
+    """The most training images of a class, taken by file name (in a fixed shuffle for `grocery`, `gtsrb` and
+    `omniglot`); per domain where tasks are domains."""
     test_per_class: _ImageCount | None = None
     """The same for test images."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.0

@@ -32,7 +32,7 @@ class Column:
 class ImageTable:
     images: ImageStore
     names: Sequence[str]
-    """Per row, the file name. It orders the images of a class, so that listing order does not matter."""
+    """Per row, the file name or a hash of it. It orders the images of a class, so listing order does not matter."""
     labels: np.ndarray
     """Per row, an index into `class_names`."""
     splits: np.ndarray

@@ -2,7 +2,18 @@
 
 from pathlib import Path
 
-from cl_core.data.benchmarks import cifar100, core50, cub200, domainnet, imagenet_a, imagenet_r, pilot
+from cl_core.data.benchmarks import (
+    cifar100,
+    core50,
+    cub200,
+    domainnet,
+    grocery,
+    gtsrb,
+    imagenet_a,
+    imagenet_r,
+    omniglot,
+    pilot,
+)
 from cl_core.data.progress import Report
 from cl_core.data.table import ImageTable
 from cl_core.errors import InputError
@@ -25,6 +36,8 @@ _READERS = {
     "imagenet-a": imagenet_a,
     "pilot": pilot,
 }
+_DOWNLOADS_ONLY = {"grocery": grocery, "gtsrb": gtsrb, "omniglot": omniglot}
+"""No `data.split` names these, so a path in their recipes is read as any other data."""
 
 
 def benchmark_of(name: str | None, path: Path | None, split: str) -> str | None:
@@ -43,4 +56,6 @@ def benchmark_of(name: str | None, path: Path | None, split: str) -> str | None:
 def read_benchmark(benchmark: str, copy: Path | None, split: str, report: Report) -> ImageTable:
     if split == "imagenet-r-evoprompt":
         return imagenet_r.read_with_drawn_split(copy, report)
+    if benchmark in _DOWNLOADS_ONLY:
+        return _DOWNLOADS_ONLY[benchmark].read(report)
     return _READERS[benchmark].read(copy, report)

@@ -1,5 +1,6 @@
 """Unpacks a tar or zip archive, writing only plain files and only within one folder."""
 
+import hashlib
 import shutil
 import stat
 import tarfile
@@ -12,6 +13,8 @@ from typing import IO
 from cl_core.data.progress import Report
 from cl_core.errors import InputError
 
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError)
+
 
 def unpack(archive: Path, folder: Path, report: Report, only: Container[str] | None = None) -> None:
     folder.mkdir()
@@ -22,13 +25,22 @@ def unpack(archive: Path, folder: Path, report: Report, only: Container[str] | N
                 with (folder / name).open("wb") as file:
                     shutil.copyfileobj(content, file)
             report(f"Unpacking {archive.name}", done, total)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{archive} cannot be unpacked: {error}.") from None
+
+
+def digest_of_files(archive: Path) -> str | None:
+    """A SHA-256 of the files' names and contents, or None if it is damaged. GitHub may compress a commit anew."""
+    try:
+        files = sorted((name, hashlib.sha256(content.read()).hexdigest()) for name, content, _, _ in files_in(archive))
+    except (*_DAMAGE, InputError):
+        return None
+    return hashlib.sha256(ascii(files).encode()).hexdigest()
 
 
 def files_in(archive: Path) -> Iterator[tuple[str, IO[bytes], int, int]]:
     """Each file's name and content, and how far through the archive it is."""
-    if archive.suffix.lower() == ".zip":
+    if archive.name.lower().removesuffix(".part").endswith(".zip"):
         with zipfile.ZipFile(archive) as zipped:
             entries = zipped.infolist()
             for position, entry in enumerate(entries, 1):

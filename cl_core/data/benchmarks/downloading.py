@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cl_core.data.benchmarks.archives import digest_of_files
 from cl_core.data.cache import cache_folder, locked
 from cl_core.data.progress import Report
 from cl_core.errors import InputError
@@ -29,7 +30,7 @@ _BLOCK = 1 << 16
 class Published:
     url: str
     checksum: str
-    """`sha256:...` or `md5:...`."""
+    """`sha256:...`, `md5:...`, or `files:` and the `digest_of_files` in an archive whose own bytes may change."""
     size: int | None = None
     mirrors: tuple[str, ...] = ()
     """Other addresses of the same file, tried in turn. The checksum vouches for them."""
@@ -41,6 +42,8 @@ class Published:
     def matches(self, file: Path) -> bool:
         algorithm, _, expected = self.checksum.partition(":")
         try:
+            if algorithm == "files":
+                return digest_of_files(file) == expected
             with file.open("rb") as stream:
                 digest = hashlib.file_digest(stream, lambda: hashlib.new(algorithm, usedforsecurity=False))
         except OSError as error:

@@ -21,6 +21,8 @@ from cl_core.errors import InputError
 READING = {"source", "split", "folders", "label_column"}
 """The settings that decide the table."""
 _NAMED = ("digits", "cifar100", "imagenet-r", "domainnet", "core50", "cub200", "imagenet-a", "stanford-cars")
+_NAMED_UNLESS_A_PATH = ("grocery", "gtsrb", "omniglot")
+"""Users had folders of these names before they were benchmarks."""
 _MANIFESTS = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
 
 
@@ -34,7 +36,7 @@ def _read(settings: DataSettings, report: Report) -> ImageTable:
         if changed := settings.changed(*keys):
             raise InputError(f"data.{changed[0]} would be ignored, because {settings.source} {because}. Remove it.")
 
-    name = settings.source.lower() if settings.source.lower() in _NAMED else None
+    name = _name_of(settings.source)
     path = None if name else _existing(settings.source)
     if benchmark := benchmark_of(name, path, settings.split):
         refuse("folders", "label_column", because="is a benchmark")
@@ -82,11 +84,17 @@ def _read_shards(tree: Tree, shards: list[str], label_column: str, report: Repor
     return replace(table, notes=[*table.notes, *notes], passed_over={**table.passed_over, **passed_over})
 
 
+def _name_of(source: str) -> str | None:
+    name = source.lower()
+    return name if name in _NAMED or (name in _NAMED_UNLESS_A_PATH and not Path(source).exists()) else None
+
+
 def _existing(source: str) -> Path:
     if not source.strip():
         raise InputError("This recipe needs your images. Set data.source to a folder, a manifest or Parquet files.")
     if not os.path.exists(path := os.path.expanduser(source)):  # noqa: PTH110, PTH111 (pathlib raises)
-        nearest = difflib.get_close_matches(source.lower(), _NAMED, n=1)
-        hint = f"Did you mean {nearest[0]}?" if nearest else f"Name a file or folder, or one of {', '.join(_NAMED)}."
+        names = (*_NAMED, *_NAMED_UNLESS_A_PATH)
+        nearest = difflib.get_close_matches(source.lower(), names, n=1)
+        hint = f"Did you mean {nearest[0]}?" if nearest else f"Name a file or folder, or one of {', '.join(names)}."
         raise InputError(f"data.source is {source!r}, which does not exist. {hint}")
     return Path(path).absolute()

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import tarfile
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,19 @@ import pytest
 import torch
 from PIL import Image
 
-from cl_core.data.benchmarks import cifar100, core50, cub200, domainnet, imagenet_a, imagenet_r, stanford_cars
+from cl_core.data.benchmarks import (
+    cifar100,
+    core50,
+    cub200,
+    domainnet,
+    grocery,
+    gtsrb,
+    imagenet_a,
+    imagenet_r,
+    omniglot,
+    stanford_cars,
+)
+from cl_core.data.benchmarks.archives import digest_of_files
 from cl_core.data.progress import unreported
 from cl_core.data.scenario import load_scenario
 from cl_core.data.table import TEST, TRAIN
@@ -47,10 +60,10 @@ def tarred(files, mode="w"):
     return archive.getvalue()
 
 
-def zipped(paths):
-    with zipfile.ZipFile(archive := io.BytesIO(), "w") as opened:
-        for path in paths:
-            opened.writestr(path, png(path))
+def zipped(paths, texts=(), compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w", compression) as opened:
+        for path, content in ({path: png(path) for path in paths} | dict(texts)).items():
+            opened.writestr(path, content)
     return archive.getvalue()
 
 
@@ -291,6 +304,74 @@ def test_stanford_cars_is_its_four_shards_in_a_download_and_in_a_copy(server, mo
     Path("mine/data", names[1]).unlink()
     with pytest.raises(InputError, match="lacks some of"):
         cars(source="mine")
+
+
+def file_names(scenario, split):
+    return [place.rpartition("/")[2] for place in places(scenario, scenario.tasks[0].rows[split])]
+
+
+@pytest.fixture
+def groceries(server, monkeypatch):
+    folders = [f"{split}/Fruit/{name}" for split in ("train", "val", "test") for name in ("Apple/Pink-Lady", "Avocado")]
+    folders += ["train/Vegetables/Brown-Cap-Mushroom", "test/Vegetables/Mushroom/Brown-Cap-Mushroom"]
+    folders += ["iconic-images-and-descriptions/Fruit/Avocado"]
+    paths = [f"GroceryStoreDataset-{grocery.COMMIT}/dataset/{folder}/{n}.jpg" for folder in folders for n in range(3)]
+    checksum = f"files:{digest_of_files(write_file('first.zip', zipped(paths)))}"
+    published = server.publish(grocery.ARCHIVE.name, zipped(paths[::-1], compression=zipfile.ZIP_DEFLATED))
+    monkeypatch.setattr(grocery, "ARCHIVE", replace(published, checksum=checksum, size=None))
+    return paths
+
+
+def test_grocery_has_its_official_split_however_its_commit_is_compressed(groceries):
+    scenario = scenario_of("grocery")
+    assert scenario.class_names == ["Avocado", "Brown-Cap-Mushroom", "Pink-Lady"] and not scenario.table.notes
+    for split, rows in scenario.tasks[0].rows.items():
+        assert len(rows) == 9 and all(f"/dataset/{split}/" in place for place in places(scenario, rows))
+
+
+@pytest.mark.parametrize("altered", [lambda paths: zipped(paths, {paths[0]: png("other")}), lambda _: b"<html>"])
+def test_an_archive_with_other_files_is_discarded(server, groceries, altered):
+    server.files[grocery.ARCHIVE.name] = altered(groceries)
+    with pytest.raises(InputError, match="wrong checksum"):
+        scenario_of("grocery")
+
+
+def test_a_folder_with_the_name_of_one_of_the_suite_is_the_user_s_own(server):
+    write_images("grocery", ["milk", "tea"])
+    assert scenario_of("grocery").class_names == ["milk", "tea"] and not server.asked
+
+
+def test_the_first_images_of_gtsrb_show_many_physical_signs(server, monkeypatch):
+    frames = [f"{sign:05}_{frame:05}.ppm" for sign in range(5) for frame in range(10)]
+    train = [f"GTSRB/Final_Training/Images/{label}/{frame}" for label in ("00000", "00016") for frame in frames]
+    test = [f"GTSRB/Final_Test/Images/0000{number}.ppm" for number in range(3)]
+    answers = "Filename;Width;Height;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId\r\n"
+    answers += "".join(f"0000{n}.ppm;53;54;6;5;48;49;{label}\r\n" for n, label in enumerate([16, 0, 16]))
+    archives = {
+        "TRAINING_IMAGES": zipped(train, {"GTSRB/Final_Training/Images/00000/GT-00000.csv": ""}),
+        "TEST_IMAGES": zipped(test, {"GTSRB/Final_Test/Images/GT-final_test.test.csv": ""}),
+        "TEST_LABELS": zipped([], {"GT-final_test.csv": answers}),
+    }
+    for key, archive in archives.items():
+        monkeypatch.setattr(gtsrb, key, server.publish(getattr(gtsrb, key).name, archive, "md5"))
+    scenario = scenario_of("gtsrb", train_per_class=10)
+    assert scenario.class_names == ["00000", "00016"] and sizes(scenario, "train") == [20]
+    assert len({name[:5] for name in file_names(scenario, "train")[:10]}) >= 4
+    tested = zip(file_names(scenario, "test"), scenario.labels[scenario.tasks[0].rows["test"]], strict=True)
+    assert dict(tested) == {"00000.ppm": 1, "00001.ppm": 0, "00002.ppm": 1}
+    monkeypatch.setenv("PERENNIAL_CACHE", str(Path("elsewhere").absolute()))
+    again = scenario_of("gtsrb", seed=7, train_per_class=10)
+    assert contents(again) == contents(scenario) and again.table.fingerprint == scenario.table.fingerprint
+
+
+def test_omniglot_tests_on_the_last_five_drawers(server, monkeypatch):
+    folders = [f"images_background_small1/{alphabet}/character01" for alphabet in ("Early_Aramaic", "Greek")]
+    paths = [f"{folder}/0394_{drawer:02}.png" for folder in folders for drawer in range(1, 21)]
+    monkeypatch.setattr(omniglot, "ARCHIVE", server.publish(omniglot.ARCHIVE.name, zipped(paths)))
+    scenario = scenario_of("omniglot")
+    assert scenario.class_names == ["Early_Aramaic_character01", "Greek_character01"]
+    assert sorted(file_names(scenario, "test")) == sorted([f"0394_{drawer}.png" for drawer in range(16, 21)] * 2)
+    assert sizes(scenario, "train") == [30]
 
 
 @pytest.mark.parametrize("benchmark", ["cub200-10", "imagenet-a-10", "imagenet-r-10", "stanford-cars-10"])
