@@ -16,10 +16,24 @@ _SCRATCH = ".perennial-"
 AnyPath = str | os.PathLike[str]
 
 
+def output_path(path: AnyPath) -> Path:
+    """The real path of an output. Refuses one that the system cannot look up, such as a link to itself."""
+    try:
+        real = Path(os.path.realpath(Path(path).expanduser()))
+        existing = next(folder for folder in (real, *real.parents) if os.path.lexists(folder))
+        for part in real.relative_to(existing).parts or (".",):  # a look-up ends at the first part that is missing
+            with suppress(FileNotFoundError):
+                (existing / part).stat()
+    except (OSError, RuntimeError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise InputError(f"{path} cannot be written: {reason}. Name another place.") from None
+    return real
+
+
 @contextmanager
 def new_folder(path: AnyPath) -> Iterator[Folder]:
     """Yield a draft of an output folder, which replaces nothing."""
-    target = Path(path).expanduser().resolve()
+    target = output_path(path)
     taken = InputError(f"{path} exists already. Name a new or empty folder.")
 
     def require_free() -> None:
@@ -27,10 +41,14 @@ def new_folder(path: AnyPath) -> Iterator[Folder]:
             raise taken
 
     # An existing folder may be the working folder or a mount point, so it is filled and not replaced.
-    scratch = target / f"{_SCRATCH}draft" if target.is_dir() else _scratch_beside(target)
-    if target.is_dir() and any(target.iterdir()) and not any(target.glob(f"{_SCRATCH}*")):
-        raise taken
-    with _draft(scratch, path) as draft:
+    scratch = target / f"{_SCRATCH}draft"
+    with _explained(path):
+        if target.is_dir() and any(target.iterdir()) and not any(target.glob(f"{_SCRATCH}*")):
+            raise taken
+        # Work that began before the folder was made lies beside it.
+        if not target.is_dir() or (not target.is_mount() and _scratch_beside(target).is_dir()):
+            scratch = _scratch_beside(target)
+    with _draft(scratch, target, path) as draft:
         for leftover in set(target.glob(f"{_SCRATCH}????????")) if target.is_dir() else ():  # of release 0.1.0
             shutil.rmtree(leftover, ignore_errors=True)
         require_free()
@@ -50,22 +68,23 @@ def unfinished_work(draft: Folder) -> Folder:
     return Folder(str(Path(draft.path).with_name("unfinished")))
 
 
-def require_replaceable(path: AnyPath, start: bytes, kind: str, flag: str) -> None:
-    """Refuse an output file that cannot be written, or that exists and does not start as an earlier output does."""
-    file = Path(path)
+def require_replaceable(path: AnyPath, start: bytes, kind: str, flag: str, *, overwrite: bool = False) -> None:
+    """Refuse, before any work, a file that cannot be written or that plainly is no earlier output of this kind."""
+    file = output_path(path)
     if file.is_dir() or not os.access(file.parent, os.W_OK):
         raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
-    if file.is_file():
-        with file.open("rb") as content:
+    if file.is_file() and not overwrite:
+        with _explained(path), file.open("rb") as content:
             if content.read(len(start)) not in (start, b""):
                 raise InputError(
-                    f"{path} is not an earlier {kind}, and would be overwritten. Name another file after {flag}."
+                    f"{path} is not an earlier {kind}, and would be overwritten. "
+                    f"Name another file after {flag}, or add --overwrite."
                 )
 
 
 def replace_files(folder: Path, files: dict[str, bytes], shown: AnyPath) -> None:
     """Write files into a folder. None replaces an earlier one until all are on the disk."""
-    with _draft(_scratch_beside(folder / min(files)), shown) as draft:
+    with _draft(_scratch_beside(folder / min(files)), folder, shown) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)
             with suppress(FileNotFoundError):
@@ -74,13 +93,16 @@ def replace_files(folder: Path, files: dict[str, bytes], shown: AnyPath) -> None
             (draft / name).replace(folder / name)
 
 
-def replace_file(path: AnyPath, content: bytes) -> None:
-    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
-        with _explained(path):
+def replace_file(path: AnyPath, content: bytes, *, overwrite: bool = False) -> None:
+    """Write a file. One with other contents, which may be corrections by hand, is replaced only with `overwrite`."""
+    file = output_path(path)
+    with _explained(path):
+        if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
             Path(path).write_bytes(content)
-    else:
-        file = Path(path).resolve()
-        replace_files(file.parent, {file.name: content}, path)
+        elif overwrite or not file.exists() or file.read_bytes() in (content, b""):
+            replace_files(file.parent, {file.name: content}, path)
+        else:
+            raise InputError(f"{path} exists with other contents. Name another file, or add --overwrite.")
 
 
 def _scratch_beside(target: Path) -> Path:
@@ -88,7 +110,7 @@ def _scratch_beside(target: Path) -> Path:
 
 
 @contextmanager
-def _draft(scratch: Path, shown: AnyPath) -> Iterator[Path]:
+def _draft(scratch: Path, target: Path, shown: AnyPath) -> Iterator[Path]:
     """Yield an empty folder in `scratch`, under a lock. What a killed command left there is removed first."""
     lock = FileLock(scratch / "lock")
     with _explained(shown):
@@ -98,24 +120,24 @@ def _draft(scratch: Path, shown: AnyPath) -> Iterator[Path]:
         except Timeout:
             raise InputError(f"Another command is writing {shown}. Let it finish, or name another place.") from None
         try:
-            _discard_draft(scratch)
+            _discard_draft(scratch, target)
             (scratch / "draft").mkdir()
             yield scratch / "draft"
         finally:
-            _discard_draft(scratch)
+            _discard_draft(scratch, target)
             lock.release()
             with suppress(OSError):
                 (scratch / "lock").unlink(missing_ok=True)
                 scratch.rmdir()
 
 
-def _discard_draft(scratch: Path) -> None:
+def _discard_draft(scratch: Path, target: Path) -> None:
     """Remove the draft and, if only some of its files were moved into place, those too."""
     draft, moving = scratch / "draft", scratch / "moving"
     if moving.exists() and draft.exists() and any(draft.iterdir()):
         for name in moving.read_text().splitlines():
             if not (draft / name).exists():
-                moved = scratch.parent / name
+                moved = target / name
                 shutil.rmtree(moved) if moved.is_dir() else moved.unlink(missing_ok=True)
     moving.unlink(missing_ok=True)
     shutil.rmtree(draft, ignore_errors=True)
