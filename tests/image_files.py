@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 import zlib
 from pathlib import Path
 
@@ -22,6 +23,17 @@ def png(name):
     file = io.BytesIO()
     Image.fromarray(pixels_of(name)).save(file, "PNG")
     return file.getvalue()
+
+
+def png_of_16_bit_colour(values):
+    """Pillow cannot write one."""
+
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0)
+    lines = b"".join(b"\0" + line.astype(">u2").tobytes() for line in values)
+    return png("a")[:8] + chunk(header) + chunk(b"IDAT" + zlib.compress(lines)) + chunk(b"IEND")
 
 
 def write_file(path, content):

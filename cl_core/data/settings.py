@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from cl_core.data.pixel_ranges import KINDS, PixelRanges
 from cl_core.settings import LOCAL_PATH, NEVER, Settings, at_most
 
 PublishedSplit = Literal[
@@ -22,10 +23,12 @@ _MOST_TASKS, _MOST_CLASSES = 100_000, 1_000_000
 _TaskCount = Annotated[int, Field(gt=0, le=_MOST_TASKS)]
 _ClassCount = Annotated[int, Field(gt=0, le=_MOST_CLASSES)]
 _ImageCount = Annotated[int, Field(gt=0, le=1_000_000_000)]
+_ALWAYS_STORED = {"source", "split", "folders", "label_column", "unreadable", "scenario", "test_domains", "split_seed"}
+"""Only a run's or a model's record spells out all of these."""
 
 
 class DataSettings(Settings):
-    # The data's fingerprint decides whether a run may resume, so the data itself is free to move.
+    # The data's fingerprint decides whether a run may resume, so the data is free to move. It covers `white_level` too.
     source: Annotated[str, NEVER, LOCAL_PATH] = "digits"
     """A folder of images, a CSV, TSV or JSON Lines manifest, Parquet files, or `digits`, `cifar100`, `imagenet-r`,
     `domainnet`, `core50`, `cub200`, `imagenet-a`, `stanford-cars`, `grocery`, `gtsrb` or `omniglot`."""
@@ -36,6 +39,9 @@ class DataSettings(Settings):
     """What the levels of a folder of images mean, such as `split/domain/class`. A level named `*` means nothing."""
     label_column: str = "auto"
     """The column of a manifest, a `metadata.csv` or a Parquet file that holds the class."""
+    white_level: Annotated[Annotated[float, Field(ge=1e-12)] | Literal["auto", "per-image"], NEVER] = "auto"
+    """The value that is white in 16-bit and float images. `auto` chooses one range from the training images, which
+    the model keeps. `per-image` guesses it for each image, as runs that were stored without this setting do."""
     unreadable: Literal["refuse", "skip"] = "refuse"
     """What happens to images that cannot be read."""
     scenario: Literal["classes", "domains"] = "classes"
@@ -77,6 +83,12 @@ class DataSettings(Settings):
         listed = isinstance(values, dict) and (values.get("task_classes") or values.get("task_sizes"))
         return values | {"tasks": len(listed)} if isinstance(listed, list | tuple) and listed else values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _stored_runs_keep_their_scaling(cls, values: Any) -> Any:
+        is_stored = isinstance(values, dict) and values.keys() >= _ALWAYS_STORED
+        return {"white_level": "per-image"} | values if is_stored else values
+
     @model_validator(mode="after")
     def _lists_agree(self) -> Self:
         if self.task_classes and self.scenario == "domains":
@@ -96,6 +108,12 @@ class DataSettings(Settings):
             return dict.fromkeys(keys, "data.task_classes lists the tasks")
         reasons = {"first_task": "data.task_sizes lists the tasks"} if self.task_sizes else {}
         return reasons | ({"class_order_seed": "data.class_order is sorted"} if self.class_order == "sorted" else {})
+
+    def pixel_ranges(self) -> PixelRanges:
+        """Those that are settled before the images are read."""
+        if isinstance(self.white_level, str):
+            return {} if self.white_level == "auto" else None
+        return dict.fromkeys(KINDS, (0, self.white_level))
 
     def changed(self, *keys: str) -> list[str]:
         """Those of the keys that are not at their defaults."""

@@ -16,6 +16,7 @@ from PIL import Image
 
 from cl_core.data.cache import cache_folder, digest_of, sealed_folder, stamp
 from cl_core.data.decoding import Unreadable, decode
+from cl_core.data.pixel_ranges import PixelRanges
 from cl_core.errors import InputError
 
 
@@ -33,6 +34,7 @@ class EncodedStore(ABC):
     folder: Path
     checksums: np.ndarray | None = field(default=None, kw_only=True)
     """Per row, what went into the fingerprint. `open` refuses an image that no longer has it."""
+    pixel_ranges: PixelRanges = field(default=None, kw_only=True)
 
     @abstractmethod
     def stream(self, row: int) -> BinaryIO:
@@ -49,7 +51,7 @@ class EncodedStore(ABC):
     def open(self, row: int) -> Image.Image:
         try:
             with self.stream(row) as file:
-                image = decode(file)
+                image = decode(file, self.pixel_ranges)
                 if self.checksums is not None and checksum_of(file) != self.checksums[row]:
                     raise Unreadable("it has changed since the run started")
                 return image

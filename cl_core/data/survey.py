@@ -11,29 +11,26 @@ from pathlib import Path
 import numpy as np
 
 from cl_core.data.cache import cache_folder, cache_key, locked, read_entry, write_entry
-from cl_core.data.decoding import Scaling, Unreadable, decode, scaling_of
+from cl_core.data.decoding import Unreadable, decode, levels_of
+from cl_core.data.pixel_ranges import LEVELS, PixelRanges, Scaling, choose_ranges, fits_badly, is_rescaled
 from cl_core.data.progress import Report
 from cl_core.data.stores import EncodedStore, checksum_of
-from cl_core.data.table import ImageTable
+from cl_core.data.table import TRAIN, UNSPLIT, ImageTable
 from cl_core.data.text import counted, some
 
-_ENTRY = np.dtype([("stamp", "u8"), ("file", "u8"), ("pixels", "u8"), ("scaling", "u1")])
+_ENTRY = np.dtype([("stamp", "u8"), ("file", "u8"), ("pixels", "u8"), ("levels", LEVELS)])
 _THREADS = min(8, os.cpu_count() or 1)
 _ROWS_PER_THREAD = 64
-_SCALING_NOTES = {
-    Scaling.GUESSED: "would be almost black in the range of their type, and were scaled from a narrower one",
-    Scaling.POOR: "are almost black or partly clipped in 8 bits",
-}
 
 
-def surveyed(table: ImageTable, report: Report) -> ImageTable:
-    """The table with its fingerprint, duplicates and unreadable images filled in."""
+def surveyed(table: ImageTable, report: Report, ranges: PixelRanges = None) -> ImageTable:
+    """The table with its fingerprint, duplicates and unreadable images filled in, and the ranges that are missing."""
     store = table.images
     if not isinstance(store, EncodedStore):
-        return table
+        return replace(table, pixel_ranges=ranges)
     entries = np.zeros(len(table.labels), _ENTRY)
     entries["stamp"] = store.stamps()
-    record = cache_folder() / "surveys" / f"{cache_key(store.folder.resolve())}.bin"
+    record = cache_folder() / "surveys" / f"{cache_key(store.folder.resolve(), _ENTRY.descr)}.bin"
     unreadable: dict[int, str] = {}
     if not _recall(record, entries).all():
         with locked(record):
@@ -41,24 +38,39 @@ def surveyed(table: ImageTable, report: Report) -> ImageTable:
     twins = np.unique(entries["pixels"], return_inverse=True)[1]
     twins[list(unreadable)] = -1 - np.arange(len(unreadable))
     fingerprint = table.fingerprint or _fingerprint(table, entries["file"])
-    if len(guessed := np.flatnonzero(entries["scaling"] == Scaling.GUESSED)):
+    levels = entries["levels"]
+    if ranges is not None:  # test images never steer
+        ranges = choose_ranges(levels[np.isin(table.splits, (TRAIN, UNSPLIT))]) | dict(ranges)
+    if is_rescaled(levels, ranges).any():
+        fingerprint = cache_key(
+            fingerprint, [(kind, *map(float, ends)) for kind, ends in sorted((ranges or {}).items())]
+        )
+    elif len(guessed := np.flatnonzero(levels["scaling"] == Scaling.GUESSED)):
         fingerprint = cache_key(fingerprint, guessed.tolist())  # no run on their almost black pixels may resume
     return replace(
         table,
-        images=replace(store, checksums=entries["file"].copy()),
+        images=replace(store, checksums=entries["file"].copy(), pixel_ranges=ranges),
         twins=twins,
+        digests=entries["pixels"].copy(),
         unreadable=unreadable,
         fingerprint=fingerprint,
-        notes=[*table.notes, *_scaling_notes(store, entries["scaling"])],
+        notes=[*table.notes, *_range_notes(store, levels, ranges)],
+        pixel_ranges=ranges,
     )
 
 
-def _scaling_notes(store: EncodedStore, scalings: np.ndarray) -> list[str]:
+def at_pixel_ranges(table: ImageTable, ranges: PixelRanges) -> ImageTable:
+    """The table with its images opened exactly as a model that has these ranges opens any other."""
+    images = replace(table.images, pixel_ranges=ranges) if isinstance(table.images, EncodedStore) else table.images
+    return replace(table, images=images, pixel_ranges=ranges)
+
+
+def _range_notes(store: EncodedStore, levels: np.ndarray, ranges: PixelRanges) -> list[str]:
+    if not (rows := np.flatnonzero(fits_badly(levels, ranges)).tolist()):
+        return []
     return [
-        f"16-bit or float pixels {what}, in {counted(len(rows), 'image')}: "
-        f"{some([store.where(row) for row in rows], 3)}. Convert them to 8 bits to choose the range yourself."
-        for scaling, what in _SCALING_NOTES.items()
-        if (rows := np.flatnonzero(scalings == scaling).tolist())
+        f"16-bit or float pixels are almost black or partly clipped in 8 bits, in {counted(len(rows), 'image')}: "
+        f"{some([store.where(row) for row in rows], 3)}. data.white_level sets the range of a new run."
     ]
 
 
@@ -108,7 +120,7 @@ def _examine(store: EncodedStore, entries: np.ndarray, rows: np.ndarray) -> dict
             continue
         pixels = hashlib.sha256(repr(image.size).encode())
         pixels.update(image.tobytes())
-        entries[row] = entries["stamp"][row], checksum, int.from_bytes(pixels.digest()[:8]), scaling_of(image)
+        entries[row] = entries["stamp"][row], checksum, int.from_bytes(pixels.digest()[:8]), levels_of(image)
     return failures
 
 

@@ -7,6 +7,8 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
+from cl_core.data.pixel_ranges import PixelRanges
+
 TRAIN, TEST, UNSPLIT, SPARE = 0, 1, 2, 3
 
 
@@ -56,3 +58,7 @@ class ImageTable:
     """The files, folders, lines and columns of the source that gave no row, by reason."""
     spare: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """The rows that are SPARE, by reason."""
+    digests: np.ndarray | None = None
+    """Per row, a uint64 hash of its pixels alone. Models store these, so it must stay the same between releases."""
+    pixel_ranges: PixelRanges = field(default_factory=dict)
+    """What its 16-bit and float images are scaled from. A model keeps them for all later images."""

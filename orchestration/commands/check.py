@@ -75,6 +75,10 @@ def _show_settings(terminal: Terminal, config: Config, layers: list[Layer]) -> N
 
 def _show_source(terminal: Terminal, source: str, table: ImageTable) -> None:
     terminal.say(printable(f"{source}: {counted(len(table.labels), 'image')}, read as {table.layout}"))
+    for kind, (black, white) in (table.pixel_ranges or {}).items():
+        terminal.say(
+            f"{kind.title()} pixels of more than 8 bits are scaled from {black:g} (black) to {white:g} (white)."
+        )
     _show_by_reason(terminal, "Passed over:", table.passed_over, _MOST_NAMED)
     for note in table.notes:
         terminal.warn(printable(note))

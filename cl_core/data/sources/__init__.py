@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cl_core.data.benchmarks import benchmark_of, read_benchmark, stanford_cars
 from cl_core.data.indexing.walking import Tree, account_for, walk
+from cl_core.data.pixel_ranges import PixelRanges
 from cl_core.data.progress import Report, unreported
 from cl_core.data.settings import DataSettings
 from cl_core.data.sources.digits import read_digits
@@ -18,7 +19,7 @@ from cl_core.data.survey import surveyed
 from cl_core.data.table import ImageTable
 from cl_core.errors import InputError
 
-READING = {"source", "split", "folders", "label_column"}
+READING = {"source", "split", "folders", "label_column", "white_level"}
 """The settings that decide the table."""
 _NAMED = ("digits", "cifar100", "imagenet-r", "domainnet", "core50", "cub200", "imagenet-a", "stanford-cars")
 _NAMED_UNLESS_A_PATH = ("grocery", "gtsrb", "omniglot")
@@ -28,7 +29,12 @@ _MANIFESTS = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
 
 def open_source(settings: DataSettings, report: Report = unreported) -> ImageTable:
     """Read the source into a table, and check every image that is new or has changed."""
-    return surveyed(_read(settings, report), report)
+    return open_for_model(settings, settings.pixel_ranges(), report)
+
+
+def open_for_model(settings: DataSettings, ranges: PixelRanges, report: Report = unreported) -> ImageTable:
+    """Like `open_source`, but keep a model's pixel ranges. The data chooses only those that it does not have yet."""
+    return surveyed(_read(settings, report), report, ranges)
 
 
 def _read(settings: DataSettings, report: Report) -> ImageTable:

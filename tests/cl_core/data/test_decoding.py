@@ -5,9 +5,11 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image
+from pillow_heif import register_heif_opener
 
-from cl_core.data.decoding import Scaling, Unreadable, decode, scaling_of
-from tests.image_files import pixels_of, png
+from cl_core.data.decoding import Unreadable, decode, levels_of
+from cl_core.data.pixel_ranges import Scaling
+from tests.image_files import pixels_of, png, png_of_16_bit_colour
 
 COLOUR = pixels_of("colour")[:6]
 GREY = COLOUR[:, :, 0]
@@ -56,17 +58,6 @@ def test_greyscale_of_any_depth_is_scaled_and_not_clipped(values, kind):
     assert (decoded(Image.fromarray(values), kind) == GREY[:, :, None]).all()
 
 
-def png_of_16_bit_colour(values):
-    """Pillow cannot write one."""
-
-    def chunk(content):
-        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
-
-    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0)
-    lines = b"".join(b"\0" + line.astype(">u2").tobytes() for line in values)
-    return png("a")[:8] + chunk(header) + chunk(b"IDAT" + zlib.compress(lines)) + chunk(b"IEND")
-
-
 @pytest.mark.parametrize("white", [255, 4095])
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
 def test_few_bits_in_a_16_bit_file_are_scaled_from_their_own_range(white, kind):
@@ -77,7 +68,7 @@ def test_few_bits_in_a_16_bit_file_are_scaled_from_their_own_range(white, kind):
 @pytest.mark.parametrize(("white", "scaling"), [(255, "GUESSED"), (4095, "GUESSED"), (65535, "PLAIN")])
 def test_16_bit_colour_is_scaled_likewise(white, scaling):
     image = decode(io.BytesIO(png_of_16_bit_colour((COLOUR * (white / 255)).round())))
-    assert (np.asarray(image) == COLOUR).all() and scaling_of(image) == Scaling[scaling]
+    assert (np.asarray(image) == COLOUR).all() and levels_of(image).scaling == Scaling[scaling]
 
 
 def test_a_dark_image_that_was_widened_to_16_bits_stays_dark():
@@ -93,6 +84,7 @@ def test_one_float_pixel_above_white_is_clipped_and_darkens_no_other(white, outl
 
 @pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (6, 1)])
 def test_heic_is_read_upright(orientation, turns):
+    register_heif_opener()
     upright = np.zeros((64, 128, 3), np.uint8)
     upright[:, :64], upright[:, 64:] = (200, 40, 40), (40, 40, 200)
     exif = Image.Exif()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from pillow_heif import register_heif_opener
 
 from cl_core.errors import InputError
 from tests.image_files import contents, pixels_of, places, png, scenario_of, sizes, write_file, write_images
@@ -92,6 +93,7 @@ def test_stated_levels_join_several_folders_of_a_split():
 def test_classes_and_images_with_unusual_names_are_read():
     write_images("data", [".308", ".22 LR", "9mm"], 2)
     write_file("data/9mm/IMG_0007", png("no extension"))
+    register_heif_opener()
     for name in ("scan.jp2", "IMG_0008.HEIC"):
         Image.fromarray(pixels_of(name)).save(f"data/9mm/{name}")
     table = scenario_of("data").table

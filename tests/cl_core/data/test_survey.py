@@ -1,13 +1,10 @@
 import os
-import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from cl_core.data import survey
 from cl_core.data.batches import BatchReader, Request
@@ -65,17 +62,6 @@ def test_an_image_that_is_replaced_during_a_run_is_refused_and_one_that_is_touch
     assert images.open(0).tobytes() == pixels_of("a/0.png").tobytes()
     with pytest.raises(InputError, match=r"a/1.png can no longer be read: it has changed since the run started"):
         images.open(1)
-
-
-def test_images_whose_range_is_guessed_or_fits_badly_are_named():
-    grey = pixels_of("grey")[:, :, 0]
-    Image.fromarray(grey.astype(np.uint16) * 16).save("data/a/12 bits.png")
-    Image.fromarray(grey.astype(np.uint16) * 257).save("data/a/16 bits.png")
-    Image.fromarray(grey.astype(np.float32) / 128 - 1).save("data/a/signed.tif")
-    for _ in ("surveyed", "from the cache"):
-        guessed, poor = scenario_of("data").table.notes
-        assert re.search("narrower one, in 1 image: .*12 bits.png", guessed)
-        assert re.search("clipped in 8 bits, in 1 image: .*signed.tif", poor)
 
 
 def test_a_home_of_links_shares_the_default_cache_and_its_surveys(decoded, monkeypatch, tmp_path):
