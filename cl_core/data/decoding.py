@@ -47,7 +47,7 @@ def decode(file: BinaryIO, ranges: PixelRanges = None) -> Image.Image:
 
 
 def as_rgb(image: Image.Image | np.ndarray, ranges: PixelRanges = None) -> Image.Image:
-    """What `decode` gives for the file of this PIL image, or array of (height, width[, channels]). It is not changed."""
+    """What `decode` gives for the file of a PIL image or an array of (height, width[, channels]), left unchanged."""
     with _failures_explained():
         if isinstance(image, np.ndarray):
             return _pixels(image, ranges)

@@ -36,9 +36,11 @@ class DataSettings(Settings):
     """A benchmark's split. With one, a `source` that is a path is a copy of that benchmark. `pilot` is a copy's own
     `train/` and `test/` folders."""
     folders: str = "auto"
-    """What the levels of a folder of images mean, such as `split/domain/class`. A level named `*` means nothing."""
+    """What the levels of a folder of images mean, such as `split/domain/class`. `*` is a level that means nothing,
+    and `**` any number of them."""
     label_column: str = "auto"
-    """The column of a manifest, a `metadata.csv` or a Parquet file that holds the class."""
+    """The column of a manifest, a `metadata.csv` or a Parquet file that holds the class. In a list without a
+    header, its number."""
     white_level: Annotated[Annotated[float, Field(ge=1e-12)] | Literal["auto", "per-image"], NEVER] = "auto"
     """The value that is white in 16-bit and float images. `auto` chooses one range from the training images, which
     the model keeps. `per-image` guesses it for each image, as runs that were stored without this setting do."""

@@ -1,17 +1,25 @@
 """Reads a folder for each class, perhaps within folders for splits and domains."""
 
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 
 from cl_core.data.indexing.columns import tabulate
-from cl_core.data.indexing.split_names import Parts, pooled_splits_note, split_level, split_mentioned
+from cl_core.data.indexing.split_names import (
+    Parts,
+    pooled_splits_note,
+    says_nothing,
+    split_level,
+    split_mentioned,
+    split_named,
+)
 from cl_core.data.indexing.walking import Tree, account_for
 from cl_core.data.stores import FileStore
 from cl_core.data.table import ImageTable
-from cl_core.data.text import composed, natural_order
+from cl_core.data.text import composed, counted, natural_order, some
 from cl_core.errors import InputError
 
 _ROLES = ("split", "domain", "class")
+_ANY = "**"
 
 
 def read_folders(tree: Tree, pattern: str = "auto") -> ImageTable:
@@ -19,30 +27,73 @@ def read_folders(tree: Tree, pattern: str = "auto") -> ImageTable:
     if not any(parts.values()):
         raise InputError(_describe_no_classes(tree))
     levels = _guess_levels(tree, set(parts.values()) - {()}) if pattern == "auto" else _stated_levels(pattern)
-    depth = max(levels.index(role) for role in _ROLES if role in levels) + 1
-    paths = [path for path in tree.images if len(parts[_folder_of(path)]) >= depth]
-    if not paths:
+    at = _positions(levels)
+    depth = len(levels) - 1 if _ANY in levels else max(at.values()) + 1
+    if not (used := {place for place in parts.values() if len(place) >= depth}):
         raise InputError(f"data.folders is {pattern!r}, but no image of {tree.root} lies {depth} folders deep.")
+    if "split" in at and not (used := {place for place in used if split_mentioned(place[at["split"]])}):
+        raise InputError(
+            f"data.folders is {pattern!r}, but {tree.root} has no train, test or val folder at that level."
+        )
+    paths = [path for path in tree.images if parts[_folder_of(path)] in used]
     places = [parts[_folder_of(path)] for path in paths]
-    texts = {role: [place[levels.index(role)] for place in places] for role in _ROLES if role in levels}
-    if unknown := sorted(name for name in set(texts.get("split", ())) if not split_mentioned(name)):
-        raise InputError(f"{tree.root} has {unknown[0]!r} among its splits. Name it train, test or val, or move it.")
-    splits = [str(split_mentioned(name)) for name in texts["split"]] if "split" in texts else None
-    notes, passed_over = account_for(tree, paths, "outside the class folders")
+    splits = [str(split_mentioned(place[at["split"]])) for place in places] if "split" in at else None
+    names = _class_names(used, at)
+    beside = {
+        place[: at["split"] + 1] for place in set(parts.values()) - used if at.get("split", -1) in range(len(place))
+    }
+    others = sorted("/".join(place) + "/" for place in beside if not split_mentioned(place[-1]))
+    in_others = [path for path in tree.images if path.startswith(tuple(others))]
+    notes, passed_over = account_for(tree, [*paths, *in_others], "outside the class folders")
+    if others:
+        notes.append(f"left out {counted(len(in_others), 'image')} in folders that are no split: {some(others)}.")
+        passed_over["folders beside the splits"] = others
     if pattern == "auto" and len(set(splits or ())) < 2:
-        notes += pooled_splits_note(tree.root, set(places), levels.index("class"))
+        notes += pooled_splits_note(tree.root, used, at["class"])
+    if _ANY not in levels and len(set(map(len, used))) > 1:
+        notes += _joined_folders_note(used, depth)
     return tabulate(
         tree.root,
         FileStore(tree.root, paths),
         paths,
-        texts["class"],
+        [names[place] for place in places],
         splits,
-        texts.get("domain"),
+        [place[at["domain"]] for place in places] if "domain" in at else None,
         layout=f"folders {'/'.join(levels)}",
-        classes=_class_folders(tree, levels.index("class"), set(places)),
+        classes=() if _ANY in levels else _class_folders(tree, at["class"], used),
         notes=notes,
         passed_over=passed_over,
     )
+
+
+def _positions(levels: list[str]) -> dict[str, int]:
+    """Each role's index into an image's folders. Those after `**` count from the end."""
+    turn = levels.index(_ANY) if _ANY in levels else len(levels)
+    return {role: at if at < turn else at - len(levels) for at, role in enumerate(levels) if role in _ROLES}
+
+
+def _class_names(places: set[Parts], at: dict[str, int]) -> dict[Parts, str]:
+    """Below `**`, namesakes within one split and domain are told apart by their parents: `Apple/Red`, `Pepper/Red`."""
+    if (level := at["class"]) >= 0:
+        return {place: place[level] for place in places}
+    ways = {place: place[: len(place) + level + 1] for place in places}
+    names = {place: way[-1:] for place, way in ways.items()}
+    while True:
+        holders = defaultdict(set)
+        for place, name in names.items():
+            holders[name, *(place[at[role]] for role in at if role != "class")].add(ways[place])
+        if not (shared := {name for (name, *_), found in holders.items() if len(found) > 1}):
+            return {place: "/".join(name) for place, name in names.items()}
+        names = {place: ways[place][-len(name) - 1 :] if name in shared else name for place, name in names.items()}
+
+
+def _joined_folders_note(places: set[Parts], depth: int) -> list[str]:
+    subfolders = Counter(place[:depth] for place in places if len(place) > depth)
+    if joined := sorted("/".join(folder) for folder, count in subfolders.items() if count > 1):
+        return [
+            f"the subfolders of {some(joined, 3)} are joined. If each is a class, put ** before class in data.folders."
+        ]
+    return []
 
 
 def _folder_of(path: str) -> str:
@@ -52,36 +103,71 @@ def _folder_of(path: str) -> str:
 def _stated_levels(pattern: str) -> list[str]:
     levels = [level.strip() for level in pattern.lower().replace("\\", "/").strip("/").split("/")]
     roles = [level for level in levels if level != "*"]
-    if "class" not in roles or len(set(roles)) < len(roles) or set(roles) - set(_ROLES):
+    if "class" not in roles or len(set(roles)) < len(roles) or set(roles) - {*_ROLES, _ANY}:
         raise InputError(
             f"data.folders is {pattern!r}, but it should name the levels of folders, such as split/domain/class: "
-            "class once, split and domain at most once, and * for a level that means nothing."
+            "class once, split and domain at most once, * for a level that means nothing, and ** once for any number."
         )
     return levels
 
 
 def _guess_levels(tree: Tree, places: set[Parts]) -> list[str]:
     """What each level means, where the folders that hold images leave only one likely reading."""
+    if len(set(map(len, places))) > 1 and all(len(place) > 1 and split_named(place[-1]) for place in places):
+        return _class_holds_the_images(tree, {place[:-1] for place in places}, None, ["split"])
     split_at = split_level(tree.root, places)
-    if split_at is not None and (deeper := {place for place in places if len(place) > split_at + 1}):
-        places = deeper  # images directly in a split's folder have no label
-    shallow, deep = min(sorted(places), key=len), max(sorted(places), key=len)
-    if len(shallow) != len(deep):
-        raise InputError(
-            f"{tree.root} has images at different depths, in {'/'.join(shallow)} and in {'/'.join(deep)}. Say which "
-            "level names the class, such as data.folders=class or data.folders=split/domain/class."
-        )
+    if split_at is not None:
+        places = {place for place in places if len(place) <= split_at or split_mentioned(place[split_at])}
+        places = {place for place in places if len(place) > split_at + 1} or places  # others have no label
+    deep = max(sorted(places), key=len)
+    if any(len(place) < len(deep) for place in places):
+        return _class_holds_the_images(tree, places, split_at)
     others = [level for level in range(len(deep)) if level != split_at]
     if not others:
         raise InputError(_describe_no_classes(tree))
     varying = [level for level in others if len({place[level] for place in places}) > 1] or others[-1:]
     if len(varying) > 2 or (len(varying) == 2 and not _share_names(places, *varying)):
+        if split_at is not None and _recur_in_every_split(places, split_at):
+            return _class_holds_the_images(tree, places, split_at)
         raise InputError(
             f"It is not clear which folder in {tree.root.joinpath(*deep)} names the class. Say so with data.folders, "
             "such as data.folders=class, */class or split/domain/class."
         )
     roles = {split_at: "split", varying[0]: "domain"} | {varying[-1]: "class"}
     return [roles.get(level, "*") for level in range(len(deep))]
+
+
+def _class_holds_the_images(
+    tree: Tree, places: set[Parts], split_at: int | None, below: Sequence[str] = ()
+) -> list[str]:
+    """The levels of a hierarchy, unless its last folders look like parts of classes."""
+    above = [] if split_at is None else ["*"] * split_at + ["split"]
+    ways = {place[len(above) :] for place in places}
+    parents = {way[:end] for way in ways for end in range(1, len(way))}
+    holders = Counter(way[-1:] for way in ways)
+    is_clear = (
+        () not in ways
+        and not ways & parents
+        and not any(split_named(parent[-1]) for parent in parents)
+        and 2 * sum(count > 1 for count in holders.values()) <= len(holders)
+        and not any(len(way) > 1 and says_nothing(way[-1]) for way in ways)
+    )
+    if not is_clear:
+        shallow, deep = ("/".join(choose(sorted(places), key=len)) for choose in (min, max))
+        raise InputError(
+            f"{tree.root} has images at different depths, in {shallow} and in {deep}. Say which level names the "
+            f"class, such as data.folders={'/'.join([*above, 'class'])}, or {'/'.join([*above, _ANY, 'class'])} "
+            "for the folder that holds the images."
+        )
+    return [*above, _ANY, "class", *below]
+
+
+def _recur_in_every_split(places: set[Parts], split_at: int) -> bool:
+    """Whether the last folders are the same in training and in another split, as classes are and batches are not."""
+    names = defaultdict(set)
+    for place in places:
+        names[split_mentioned(place[split_at])].add(place[-1])
+    return split_at < len(min(places)) - 1 and names.pop("train", None) in names.values()
 
 
 def _share_names(places: Collection[Parts], outer: int, inner: int) -> bool:

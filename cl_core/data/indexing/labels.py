@@ -1,10 +1,14 @@
 """Cleans labels that passed through spreadsheets and data frames, where one class easily gets two spellings."""
 
+import ast
 import re
-from collections.abc import Sequence
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
 from cl_core.data.text import composed
+from cl_core.errors import InputError
 
 SPREADSHEET_ERROR = re.compile(
     r"#(N/[ABD]|NV|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!|[^\W\d_]{3,}[!?]|#{2,})|Err:5[0-9]{2}"
@@ -17,6 +21,64 @@ _NUMBER = re.compile(r"[+-]?[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 def visible(label: str) -> str:
     """The label as it looks: one plain space for any run of spaces, and no invisible characters."""
     return " ".join(_INVISIBLE.sub("", composed(label)).split())
+
+
+def require_single_labels(labels: Sequence[str | None], paths: Sequence[str], place: Callable[[int], str]) -> None:
+    """Refuse a label that stands for none or for several, unless its image lies in a folder of that name."""
+    counts = Counter(label for label in labels if label is not None)
+    several = _several_in_one(counts)
+    missing = {label for label in counts if visible(label).lower() in _MISSING and not _is_meant(label, counts)}
+    for row, label in enumerate(labels):
+        if (label in several or label in missing) and f"/{label}/" not in f"/{paths[row]}":
+            problem, remedy = f"several labels, {label!r}", "Give each image one"
+            if label in missing:
+                problem, remedy = f"the label {label!r}, which marks a missing value", "Fill it in, or remove the row"
+            raise InputError(f"{place(row)} has {problem}. {remedy}. If that is the name of one class, rename it.")
+
+
+def _is_meant(word: str, counts: Counter[str]) -> bool:
+    """Whether a word for a missing value is like the other classes: `None` beside `Mild`, or `NA` beside `EU`."""
+    others = [label for label in counts if label.lower() not in _MISSING]
+    if word.startswith("-1"):  # as the counterpart of +1, or among other negative numbers
+        return any(label.startswith("-") for label in others) or set(others) <= {"1", "+1", "1.0", "0", "0.0"}
+    if len(word) == 1:
+        return 2 * sum(len(label) == 1 and not label.isdigit() for label in others) > len(others) or any(
+            len(label) == 1 and not label.isalnum() for label in others
+        )
+    if word == "NA":
+        return all(label.isupper() and len(label) < 5 for label in others)
+    return word in ("none", "na") or (word.isalpha() and word.istitle() and all(name[0].isupper() for name in others))
+
+
+def _several_in_one(counts: Counter[str]) -> set[str]:
+    """Lists as JSON or Python writes them, and labels that are made of others."""
+
+    def parts(label: str, separators: str) -> list[int]:
+        """How many images each of its parts labels alone."""
+        found = {part.strip() for part in re.split(separators, label)} - {""}
+        return [counts[part] for part in found] if len(found) > 1 else [0]
+
+    found = {label for label in counts if _items_in(label) > 1 or any(parts(label, "[|;]")) or all(parts(label, ","))}
+    for word in (" ", r"\+", "&", "/", " and ", " or "):  # each is a separator only if no plain name holds it
+        joined = {label: min(parts(label, word)) for label in counts if re.search(word, label)}
+        # `orange juice` may stand beside `orange` and `juice`, but hardly as a rarity, or with more of its kind.
+        if all(joined.values()):
+            found |= {label for label, fewest in joined.items() if len(joined) > 1 or 2 * counts[label] <= fewest}
+    return found
+
+
+def _items_in(label: str) -> int:
+    def count(value: object) -> int:
+        items = value.values() if isinstance(value, dict) else value
+        return sum(map(count, items)) if isinstance(items, Iterable) and not isinstance(items, str) else 1
+
+    if not label.startswith(("[", "{", "(")):
+        return 1
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return count(ast.literal_eval(re.sub(r"(?<=['\"]) (?=['\"])", ",", label)))  # NumPy writes no commas
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return 1 + label.count(",") if re.fullmatch(r"\[.*\]|\{.*\}", label) else 1
 
 
 def unify_spellings(labels: Sequence[str | None], noun: str, origin: object) -> tuple[list[str | None], list[str]]:

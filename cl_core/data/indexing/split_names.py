@@ -49,6 +49,21 @@ def split_mentioned(name: str) -> str | None:
     return SPLITS.get(name.lower()) or _parse(name)[0]
 
 
+def split_in_path(path: str) -> str | None:
+    """The split that the last such part of a path mentions."""
+    return next(filter(None, map(split_mentioned, reversed(path.split("/")))), None)
+
+
+def other_words(name: str) -> Parts:
+    """What a name says besides its split."""
+    return _parse(name)[1]
+
+
+def says_nothing(name: str) -> bool:
+    """Whether a folder's name is a word such as `images`."""
+    return bool(re.fullmatch(_FILLER, name.lower()))
+
+
 def paired_names(names: Iterable[str]) -> list[str]:
     """Names that differ only in their split, such as `cars_train` and `cars_test`."""
     groups: dict[Parts, list[str]] = {}
@@ -59,7 +74,7 @@ def paired_names(names: Iterable[str]) -> list[str]:
 
 
 def split_level(root: Path, places: Collection[Parts]) -> int | None:
-    """The level of folders that names the splits, if one does."""
+    """The level of folders that names the splits, if one does. Other folders may lie beside them."""
     for level in range(max(map(len, places))):
         names = {place[level] for place in places if len(place) > level}
         if all(name.lower() in SPLITS for name in names):
@@ -69,10 +84,12 @@ def split_level(root: Path, places: Collection[Parts]) -> int | None:
         splits = set(map(split_mentioned, names))
         if None not in splits and len(splits) == len(names) > 1 and (parents or paired_names(names)):
             return level
-        if not paired_names(parents):
+        trains = any(SPLITS.get(name.lower()) == "train" for name in parents)  # beside a test folder without labels
+        if not paired_names(names if trains else parents):
             continue
-        if others := sorted(name for name in names if not split_mentioned(name)):
-            raise InputError(f"{root} has {others[0]!r} among its splits. Name it train, test or val, or move it.")
+        names = {name for name in names if split_mentioned(name)}
+        if len(set(map(split_mentioned, names))) == len(names):
+            return level
         raise InputError(
             f"{root} has several folders for one split, among {some(sorted(names), 8)}. Keep one for each, or say "
             "what they are, such as data.folders=split/class to join those of a split."

@@ -12,8 +12,9 @@ from cl_core.data.progress import Report, unreported
 from cl_core.data.settings import DataSettings
 from cl_core.data.sources.digits import read_digits
 from cl_core.data.sources.image_folder import metadata_files, read_image_folder
-from cl_core.data.sources.manifest import read_manifest
+from cl_core.data.sources.manifest import is_manifest, read_manifest
 from cl_core.data.sources.parquet import describe_missing_shards, holds_images, read_parquet
+from cl_core.data.sources.split_lists import find_split_lists
 from cl_core.data.stores import FileStore
 from cl_core.data.survey import surveyed
 from cl_core.data.table import ImageTable
@@ -24,7 +25,6 @@ READING = {"source", "split", "folders", "label_column", "white_level"}
 _NAMED = ("digits", "cifar100", "imagenet-r", "domainnet", "core50", "cub200", "imagenet-a", "stanford-cars")
 _NAMED_UNLESS_A_PATH = ("grocery", "gtsrb", "omniglot")
 """Users had folders of these names before they were benchmarks."""
-_MANIFESTS = (".csv", ".tsv", ".tab", ".txt", ".jsonl")
 
 
 def open_source(settings: DataSettings, report: Report = unreported) -> ImageTable:
@@ -53,7 +53,7 @@ def _read(settings: DataSettings, report: Report) -> ImageTable:
     if path is None:
         refuse("folders", "label_column", because="is built in")
         return read_digits()
-    if path.suffix.lower() in _MANIFESTS and not path.is_dir():
+    if is_manifest(path):
         refuse("folders", because="is a manifest")
         return read_manifest(path, settings.label_column)
     if path.suffix.lower() == ".parquet" and not path.is_dir():
@@ -68,13 +68,13 @@ def _read(settings: DataSettings, report: Report) -> ImageTable:
             "Unpack an archive, or save a spreadsheet as CSV."
         )
     tree = walk(path)
-    metadata = metadata_files(tree)
+    metadata = metadata_files(tree) or find_split_lists(tree.other_files)
     shards = [file for file in tree.other_files if file.lower().endswith(".parquet")]
     if shards and (not tree.images or holds_images(path / shards[0])):
         refuse("folders", because="holds Parquet files")
         return _read_shards(tree, shards, settings.label_column, report)
     if not metadata:
-        refuse("label_column", because="is a folder of images without a metadata.csv")
+        refuse("label_column", because="is a folder of images without a metadata.csv or a list for each split")
     elif settings.changed("folders"):
         refuse("label_column", because="is read by data.folders")
     return read_image_folder(tree, settings.folders, settings.label_column)

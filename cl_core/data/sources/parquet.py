@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from cl_core.data.cache import cache_key, digest_of
 from cl_core.data.indexing.columns import find_column, tabulate
-from cl_core.data.indexing.labels import SPREADSHEET_ERROR, unify_spellings, visible
+from cl_core.data.indexing.labels import SPREADSHEET_ERROR, require_single_labels, unify_spellings, visible
 from cl_core.data.indexing.split_names import SPLITS, paired_names, split_mentioned, split_named, unread_splits_note
 from cl_core.data.progress import Report
 from cl_core.data.stores import EncodedStore, FileStore, PackedStore, packed_folder
@@ -64,6 +64,9 @@ def read_parquet(folder: Path, names: list[str], label_column: str, report: Repo
     stored = {role: [text for shard in shards for text in shard.texts[role]] for role in shards[0].texts}
     labels, classes, class_texts, notes = _labels(shards, origin)
     texts: dict[str, list[Any]] = stored | {"label": labels}
+    if not classes:
+        rows = [(shard.file, row) for shard in shards for row in range(1, len(shard.texts["path"]) + 1)]
+        require_single_labels(labels, texts["path"], lambda row: f"Row {rows[row][1]} of {rows[row][0]}")
     for role in ("label", "domain", "task"):
         if role in texts:
             texts[role], found = unify_spellings(texts[role], role, origin)

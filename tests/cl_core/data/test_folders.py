@@ -183,12 +183,13 @@ def test_class_names_stay_text_and_numbers_in_them_sort_by_value():
         (["cat/manx", "cat/other", "dog/pug", "dog/other"], "not clear which folder"),
         (["."], "images, but no class folders"),
         (SPLITS, "images, but no class folders"),
-        (crossed(["train", "test", "extra"], PETS), "'extra' among its splits"),
+        (["cat/images", "dog"], r"different depths.*data.folders=class, or \*\*/class"),
+        (["cat/2023", "cat/2024", "dog/2023", "dog/2024", "fox"], "different depths"),
+        (["train/cat", "train/dog", "extra"], "different depths"),
         (["train/cat", "test/Cat"], "'Cat' and 'cat', which differ only in letter case"),
         (["train/cat", "train/dog", "test/cat"], "Class 'dog' .* has no test image"),
         (["train/cat", "test/dog", "test/cat"], "Class 'dog' .* has no train image"),
         (crossed(["val", "test"], PETS), "none for training"),
-        (crossed(["seg_train", "seg_test", "seg_pred"], PETS), "'seg_pred' among its splits"),
         (crossed(["art_train", "art_test", "photo_train"], PETS), "several folders for one split, among art_test"),
         ([".NET", ".org"], r"(?s)has no images.*hidden images, in .NET/, .org/"),
     ],
@@ -197,6 +198,55 @@ def test_an_unclear_layout_is_refused_with_its_cause(folders, message):
     write_images("data", folders, 2)
     with pytest.raises(InputError, match=message):
         scenario_of("data")
+
+
+GROCERIES = ["Fruit/Apple/Pink-Lady", "Fruit/Apple/Royal-Gala", "Fruit/Avocado", "Vegetables/Leek"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "layout"),
+    [
+        (GROCERIES, "**/class"),
+        (crossed(SPLITS, GROCERIES), "split/**/class"),
+        (crossed(["unzipped"], SPLITS, GROCERIES), "*/split/**/class"),
+        (crossed(GROCERIES, SPLITS), "**/class/split"),
+        (crossed(SPLITS, [folder.replace("Apple/", "") for folder in GROCERIES]), "split/**/class"),
+        ([*crossed(["train"], GROCERIES), *crossed(["test"], GROCERIES[:3]), "test/Onions/Leek"], "split/**/class"),
+    ],
+)
+def test_in_a_hierarchy_the_folder_that_holds_the_images_is_the_class(folders, layout):
+    write_images("data", folders, 2)
+    scenario = scenario_of("data")
+    assert scenario.class_names == ["Avocado", "Leek", "Pink-Lady", "Royal-Gala"]
+    assert (scenario.table.layout, scenario.table.notes) == (f"folders {layout}", [])
+    assert scenario_of("data", folders=layout).table.fingerprint == scenario.table.fingerprint
+
+
+def test_namesakes_in_a_hierarchy_stay_apart():
+    write_images("data", crossed(SPLITS, ["Fruit/Apple/Red", "Fruit/Kiwi", "Vegetables/Pepper/Red"]), 1)
+    assert scenario_of("data").class_names == ["Apple/Red", "Kiwi", "Pepper/Red"]
+
+
+def test_a_stated_level_that_joins_some_classes_says_so():
+    write_images("data", GROCERIES, 2)
+    (note,) = scenario_of("data", folders="*/class").table.notes
+    assert "subfolders of Fruit/Apple are joined" in note
+
+
+@pytest.mark.parametrize("folders", ["auto", "split/class"])
+@pytest.mark.parametrize("other", ["extra/cat", "icons/Pets/Small/cat", "seg_pred"])
+def test_another_folder_beside_the_splits_is_passed_over_and_named(other, folders):
+    write_images("data", crossed(SPLITS, PETS), 2)
+    before = scenario_of("data").table.fingerprint
+    write_images("data", [other], 2)
+    table, name = scenario_of("data", folders=folders).table, other.partition("/")[0] + "/"
+    assert (table.fingerprint, table.passed_over) == (before, {"folders beside the splits": [name]})
+    assert table.notes == [f"left out 2 images in folders that are no split: {name}."]
+
+
+def test_a_folder_beside_an_unlabelled_test_folder_is_no_class():
+    write_images("data", ["train/cat", "train/dog", "test", "extra"], 2)
+    assert scenario_of("data").class_names == PETS
 
 
 def test_stated_levels_settle_an_unclear_layout():

@@ -2,7 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from cl_core.data.sources.manifest import images_listed_in
 from cl_core.errors import InputError
+from orchestration.console.formats import csv_table
 from tests.image_files import contents, scenario_of, task_classes, write_file, write_images
 
 CLASSES = ["007", "NA", "café", "no"]
@@ -36,6 +38,10 @@ AS_SAVED = {
     "val": lambda text: text.replace(",test", ",val"),
     "quotes and spaces": each_line(lambda line: ", ".join(f'"{cell} "' for cell in line.split(","))),
     "other columns": each_line(lambda line: ",".join(["", *reversed(line.split(",")), "note", ""])),
+    "no header": lambda text: text.partition("\n")[2],
+    "no extensions": lambda text: text.replace(".png", ""),
+    "spaces": lambda text: text.replace(",", " "),
+    "paths from the folder above": lambda text: text.replace("\nt", "\ndata/t"),
     "other row order": lambda text: "\n".join([text.splitlines()[0], *text.splitlines()[:0:-1]]),
 }
 
@@ -50,7 +56,7 @@ def test_a_manifest_as_people_save_it_gives_the_same_as_the_folders(clean, form)
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("path,label,split\n", "", "no header row with the columns path and label.*train/007/0.png"),
+        ("path,label,split", "what,kind,part", "no header row with the columns path and label.*what,kind"),
         ("label,split", "class,category", "'class' and 'category', and either may be the label.*data.label_column"),
         ("label,split", "label,Label", "'label' and 'Label'"),
         ("0.png,NA,train", "0.png,,train", "Line 4 .* has no label"),
@@ -65,7 +71,7 @@ def test_a_manifest_as_people_save_it_gives_the_same_as_the_folders(clean, form)
         ("path,label,split\n", "train/no/0.png,no,train\npath,label,split\n", "Line 1 .* Put the header first"),
         ("split\n", 'split,"note\n', "Line 2 .* check its quotes"),
         (",NA,", ",\x1b[32mNA,", "is not printable"),
-        ("\nt", "\ndata/t", "None of the images .* start at the manifest's folder"),
+        ("\nt", "\nelsewhere/t", "None of the images .* start at the manifest's folder"),
         ("train/NA/0.png", "train/NA/9.png", "train/NA/9.png: it does not exist"),
     ],
 )
@@ -108,10 +114,73 @@ def test_two_spellings_of_one_label_are_one_class(usual, other):
     assert mixed.table.fingerprint == scenario_of(labelled([usual] * 4 + ["x"] * 2)).table.fingerprint
 
 
-@pytest.mark.parametrize(("labels", "note"), [(["1.1", "1.10"], "'1.1' and '1.10'"), (["cat", "nan"], "label 'nan'")])
+@pytest.mark.parametrize(("labels", "note"), [(["1.1", "1.10"], "'1.1' and '1.10'"), (["cat", "none"], "label 'none'")])
 def test_labels_that_may_be_mistakes_stay_and_are_named(labels, note):
     scenario = scenario_of(labelled(labels * 2))
     assert scenario.class_names == labels and note in scenario.table.notes[0]
+
+
+@pytest.mark.parametrize("word", ["nan", "NaN", "null", "NULL", "None", "NA", "N/A", "<NA>", "-", "?", "-1"])
+def test_a_word_for_a_missing_label_is_refused_with_its_line(word):
+    with pytest.raises(InputError, match=r"Line 4 of .*list.csv has the label .* missing value"):
+        scenario_of(labelled(["cat", "dog", word, word]))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *["cat|dog", "cat;owl", "dog, cat", "cat dog", "cat+dog", "cat & dog", "cat and dog", "[cat, dog]"],
+        *["['cat', 'owl']", "['cat' 'dog']", '{""choices"": [""cat"", ""dog""]}'],
+    ],
+)
+def test_several_labels_in_a_cell_are_refused_with_their_line(cell):
+    with pytest.raises(InputError, match=r"Line 6 of .*list.csv has several labels"):
+        scenario_of(labelled(["cat", "dog"] * 2 + [f'"{cell}"']))
+
+
+def test_an_image_that_is_listed_under_two_labels_is_refused():
+    manifest = labelled(["cat", "dog"] * 2)
+    write_file(manifest, manifest.read_text() + "all/0.png,dog")
+    with pytest.raises(InputError, match=r"Line 6 of .* gives all/0.png the label 'dog', and line 2 gives it 'cat'"):
+        scenario_of(manifest)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Mild", "None"],
+        ["EU", "NA"],
+        ["+", "-", "times"],
+        ["-1", "1"],
+        ["juice", "orange", "orange juice"],
+        ["(0, 10]", "tench, Tinca tinca"],
+        ["baseball", "baseball bat", "bat", "bat man", "hot dog", "man"],
+    ],
+)
+def test_names_that_only_resemble_those_stay_classes(labels):
+    assert sorted(scenario_of(labelled([f'"{label}"' for label in labels] * 2)).class_names) == labels
+
+
+def test_a_csv_that_predict_wrote_gives_its_classes_back():
+    names = ["+1", "-ve", "=cmd", "@home", "'tis"]
+    paths = write_images("photos", names, 2)
+    rows = [[f"photos/{path}", path.partition("/")[0], "1.000000"] for path in paths]
+    manifest = write_file("out/of/the/way/labels.csv", csv_table(["path", "label", "probability"], rows))
+    assert contents(scenario_of(manifest)) == contents(scenario_of("photos"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path\nb/1.png\na/0.png\nb/1.png",
+        "b/1.png\na/0.png",
+        "b/1.png 3 7\na/0.png 1",
+        "image_id,class,category,split\nb/1,nan,,holdout\na/0,,,",
+    ],
+)
+def test_the_images_of_a_manifest_are_listed_in_its_order_whatever_its_labels(text):
+    write_images("data", ["a", "b"], 2)
+    assert images_listed_in(write_file("data/list.csv", text)) == [Path("data/b/1.png"), Path("data/a/0.png")]
 
 
 def test_splits_that_are_not_read_get_a_warning(clean):

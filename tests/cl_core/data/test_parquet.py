@@ -133,6 +133,8 @@ def test_the_fingerprint_follows_the_contents_and_not_the_place():
     [
         (lambda: write_file("hub/train.parquet", "version 1"), "train.parquet cannot be read as Parquet"),
         (lambda: write_shard("hub/train.parquet", [0], label="kind"), "no label column.*image, kind"),
+        (lambda: write_shard("hub/train.parquet", ["a", "nan"]), "Row 2 of .* marks a missing value"),
+        (lambda: write_shard("hub/train.parquet", ["a", "b", "a|b"]), "Row 3 of .* several labels"),
         (lambda: write_shard("hub/train.parquet", [3], ["a"]), "holds 3, but its metadata names only 1"),
         (lambda: write_shard("hub/train.parquet", [[0, 1]]), "one text or number for each image"),
         (lambda: [write_shard(f"hub/{part}/train.parquet", [0]) for part in "ab"], "may be different data sets"),
