@@ -90,6 +90,12 @@ def _read_shards(tree: Tree, shards: list[str], label_column: str, report: Repor
     return replace(table, notes=[*table.notes, *notes], passed_over={**table.passed_over, **passed_over})
 
 
+def require_source(source: str) -> None:
+    """Refuse a source that is neither a benchmark nor a path that exists. Nothing is read."""
+    if not _name_of(source):
+        _existing(source)
+
+
 def _name_of(source: str) -> str | None:
     name = source.lower()
     return name if name in _NAMED or (name in _NAMED_UNLESS_A_PATH and not Path(source).exists()) else None

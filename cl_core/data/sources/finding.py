@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property
@@ -47,7 +48,7 @@ class FileFinder:
 
     def knows(self, written: str) -> bool:
         """Whether a cell names an image."""
-        return written.lower().endswith(EXTENSIONS) or _key(_normalised(written)) in self._by_ending
+        return written.lower().endswith(EXTENSIONS) or bool(self._fits(_normalised(written)))
 
     def _as_written(self, path: str) -> str | None:
         """Letter case does not count where the path may have been written. An id may be a folder's name too."""
@@ -93,6 +94,10 @@ class FileFinder:
                     index[key].append(("/".join(parts[:start]), file))
         return dict(index)
 
+    def _fits(self, path: str) -> list[tuple[str, str]]:
+        key = _key(path)  # a data frame writes the id 7 as 7.0
+        return self._by_ending.get(key) or self._by_ending.get(re.sub(r"^([0-9]+)\.0+$", r"\1", key), [])
+
     def _search(self, paths: list[str], splits: Sequence[str] | None) -> list[str | None]:
         if not splits or len(set(paths)) == len(paths):  # else each split numbers its images anew
             splits = [split_in_path(self._manifest.relative_to(self._root).as_posix()) or ""] * len(paths)
@@ -102,7 +107,7 @@ class FileFinder:
 
     def _choose(self, paths: list[str], split: str) -> dict[str, str]:
         """Where names recur, the folder is the split's own, or has the most of them, or has no others."""
-        fits = {path: self._by_ending.get(_key(path), []) for path in paths}
+        fits = {path: self._fits(path) for path in paths}
         hits = Counter(folder for found in fits.values() for folder, _ in found)
         folders = {folder for folder in hits if split_in_path(folder) == split} or set(hits)
         if any(sum(folder in folders for folder, _ in found) > 1 for found in fits.values()):

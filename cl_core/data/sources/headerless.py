@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cl_core.data.decoding import EXTENSIONS
 from cl_core.data.indexing.split_names import split_named
+from cl_core.data.text import counted
 from cl_core.errors import InputError
 
 Row = tuple[str, list[str]]
@@ -37,8 +38,9 @@ def roles_by_position(file: Path, rows: list[Row], path: int, label_column: str 
     filled = [at for at, cell in enumerate(cells) if cell]
     for place, other in rows:
         if [at for at, cell in enumerate(other) if cell] != filled:
+            values = counted(sum(map(bool, other)), "value")
             raise InputError(
-                f"{place} of {file} has {sum(map(bool, other))} values, and {first.lower()} has {len(filled)}. "
+                f"{place} of {file} has {values}, and {first.lower()} has {len(filled)}. "
                 "Give each image its path and one label."
             )
     others = [at for at in filled if at > path] + [at for at in reversed(filled) if at < path]

@@ -1,5 +1,6 @@
 """Reads labels that are given as a column of 0 and 1 for each class."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,8 +18,7 @@ class SeveralLabels(NotAManifest):
 
 def class_columns(rows: list[Row], candidates: Sequence[int], label: int | None) -> list[int]:
     """The classes' columns, if there are such. `label` may be one of them: a class can be called `target`."""
-    flags = [at for at in candidates if all(_flag(cells[at]) is not None for _, cells in rows)]
-    flags = [at for at in flags if any(cells[at] for _, cells in rows)]
+    flags = [at for at in candidates if _holds_flags(Counter(cells[at] for _, cells in rows if cells[at]))]
     if label is None:
         return flags if len(flags) > 1 else []
     return flags if len(flags) > 2 and label in flags and _mostly_one(rows, flags, 0.9) else []
@@ -28,12 +28,20 @@ def labels_of(file: Path, header: list[str], rows: list[Row], columns: list[int]
     """Each row's class, or an empty text."""
     marked = [[header[at] for at in columns if _flag(cells[at])] for _, cells in rows]
     is_meant = _mostly_one(rows, columns, 0.5)
-    for (place, _), names in zip(rows, marked, strict=True):
+    refusal = InputError if is_meant else SeveralLabels
+    for (place, cells), names in zip(rows, marked, strict=True):
+        if odd := [at for at in columns if _flag(cells[at]) is None]:
+            raise refusal(f"{place} of {file} has {cells[odd[0]]!r} in the column {header[odd[0]]!r}. Write 0 or 1.")
         if len(names) > 1 or not (names or is_meant):
             problem = f"several labels, {names[0]!r} and {names[1]!r}" if names else "a 1 in no class's column"
-            refusal = InputError if is_meant else SeveralLabels
             raise refusal(f"{place} of {file} has {problem}. Give each image one, or set data.label_column.")
     return [names[0] if names and names[0].lower() not in _NO_CLASS else "" for names in marked]
+
+
+def _holds_flags(counts: Counter[str]) -> bool:
+    """A few stray cells are mistakes to be named. They must not make the class vanish."""
+    strays = [count for cell, count in counts.items() if _flag(cell) is None]
+    return bool(counts) and len(strays) <= 3 and sum(strays) <= counts.total() / 5
 
 
 def _mostly_one(rows: list[Row], columns: list[int], share: float) -> bool:

@@ -48,7 +48,7 @@ def read_records(file: Path, label_column: str | None, finder: FileFinder) -> Re
     records = _read(file, label_column, finder)
     if label_column == "auto":
         records = _with_one_hot_labels(file, records)
-    if label_column and records.has_header and "label" not in records.columns:
+    if label_column and records.rows and records.has_header and "label" not in records.columns:
         raise Unlabelled(_describe_no_columns(file, label_column, f"It has {', '.join(records.header[:20])}"))
     return records
 

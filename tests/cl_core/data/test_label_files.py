@@ -1,5 +1,7 @@
 """Label files as data sets ship them: a list for each split, ids for paths, and a column for each class."""
 
+from pathlib import Path
+
 import pytest
 
 from cl_core.errors import InputError
@@ -94,6 +96,7 @@ def test_a_wrong_line_of_a_list_is_refused(line, message):
         ("{split}/labels.csv", "{split}/images/{n}.jpg", "{n},{hot},0,ok", "image,ant,bee,target,Unlabeled,note"),
         ("{split}_labels.csv", "images/{n}.jpg", "{n},{hot}", "image_id,ant,bee,cod"),
         ("{split}.csv", "{split}_images/{n}.png", "{n},{name}", "id,label"),
+        ("{split}.csv", "images/{n}.png", "{n}.0,{name}", "id,label"),
     ],
 )
 def test_a_table_for_each_split_is_read_with_ids_or_a_column_for_each_class(table, image, row, header):
@@ -108,6 +111,15 @@ def test_a_row_with_two_ones_is_refused(table, rows):
     write_split(table, "{split}/{n}.jpg", "{n}.jpg,{hot}", "filename,ant,bee,cod")
     write_file("data/" + table.format(split="test"), f"filename,ant,bee,cod\n{rows}")
     with pytest.raises(InputError, match=r"Line 4 of .*test/.* has several labels, 'bee' and 'cod'"):
+        scenario_of("data")
+
+
+@pytest.mark.parametrize("cell", ["nan", "#N/A", "1?", "2"])
+def test_a_stray_cell_is_refused_and_does_not_make_its_class_vanish(cell):
+    write_split("{split}/_classes.csv", "{split}/{n}.jpg", "{n}.jpg,{hot}", "filename,ant,bee,cod")
+    table = Path("data/train/_classes.csv")
+    table.write_text(table.read_text().replace("3.jpg,1", f"3.jpg,{cell}"))
+    with pytest.raises(InputError, match=r"Line 5 of .* in the column 'ant'. Write 0 or 1"):
         scenario_of("data")
 
 
