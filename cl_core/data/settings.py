@@ -41,7 +41,7 @@ class DataSettings(Settings):
     label_column: str = "auto"
     """The column of a manifest, a `metadata.csv` or a Parquet file that holds the class. In a list without a
     header, its number."""
-    white_level: Annotated[Annotated[float, Field(ge=1e-12)] | Literal["auto", "per-image"], NEVER] = "auto"
+    white_level: Annotated[Annotated[float, Field(ge=1e-12, le=1e18)] | Literal["auto", "per-image"], NEVER] = "auto"
     """The value that is white in 16-bit and float images. `auto` chooses one range from the training images, which
     the model keeps. `per-image` guesses it for each image, as runs that were stored without this setting do."""
     unreadable: Literal["refuse", "skip"] = "refuse"
