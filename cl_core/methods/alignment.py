@@ -38,6 +38,15 @@ def kept_gaussians(kept: dict[str, Tensor], tasks: int) -> list[Gaussians]:
     return [Gaussians(*(kept[f"gaussians.{task}.{part}"] for part in Gaussians._fields)) for task in range(tasks)]
 
 
+def gaussians_without(kept: dict[str, Tensor], labels: list[int]) -> dict[str, Tensor]:
+    """The entries `gaussians.<task>.*` of `kept`, without these classes."""
+    return {
+        name: rows[~torch.isin(kept[f"{name.rpartition('.')[0]}.labels"], torch.tensor(labels))]
+        for name, rows in kept.items()
+        if name.startswith("gaussians.")
+    }
+
+
 @torch.enable_grad()
 def aligned(
     start: Sequence[Tensor], loss: Callable[..., Tensor], tasks: Sequence[Gaussians], settings: AlignmentSettings

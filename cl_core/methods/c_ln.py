@@ -13,6 +13,7 @@ from cl_core.errors import InputError
 from cl_core.methods.contract import Method, MethodSettings, Output, Stage, linear_in_totals
 from cl_core.models.adapters import BlockAdapters, attached
 from cl_core.models.backbone import Backbone
+from cl_core.models.heads import clear_rows
 from cl_core.settings import RateScale
 
 
@@ -78,6 +79,9 @@ class CLN(Method):
     @linear_in_totals
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         return {"pull": 1 - totals["match"] / count} if "match" in totals else super().loss(totals, count)
+
+    def remove_classes(self, labels: list[int]) -> None:
+        clear_rows(labels, self.heads.classes[-1], *self.scratch.parameters())
 
     def _trains(self, stage: str) -> bool:
         return self.training and self.current_stage is not None and self.current_stage.name == stage

@@ -14,6 +14,7 @@ from cl_core.methods.contract import Method, MethodSettings, Output, TaskWork, l
 from cl_core.methods.orthonormal import orthonormal_after
 from cl_core.methods.prompt_tuning import chosen_prompts, new_prompt, run_prompted
 from cl_core.models.backbone import Backbone
+from cl_core.models.heads import clear_rows
 from cl_core.settings import FROM_SECOND_TASK, Blocks, Temperature, Tokens
 
 
@@ -84,6 +85,11 @@ class CPrompt(Method):
     @linear_in_totals
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         return {name: total / count for name, total in totals.items()}
+
+    def remove_classes(self, labels: list[int]) -> None:
+        for classes, keys in zip(self.heads.classes, self.keys, strict=True):
+            clear_rows(labels, classes, keys)
+        clear_rows(labels, self.heads.classes[-1], *self.scratch.parameters())
 
     def _smoothing(self, features: Tensor) -> Tensor:
         settings = self.settings

@@ -12,6 +12,7 @@ from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, Output, TaskWork
 from cl_core.methods.mlp_adapters import AdapterSet, ScratchHead, ScratchHeadSettings, cosines
 from cl_core.models.backbone import Backbone
+from cl_core.models.heads import clear_rows
 from cl_core.precision import to_float64
 from cl_core.settings import FROM_SECOND_TASK, Weight
 
@@ -65,6 +66,14 @@ class EASE(Method):
         means = totals["sums"][labels] / totals["counts"][labels, None]
         self.kept[f"prototypes.{task.index}"] = means.unflatten(1, (len(self.sets), -1)).to(self.weight.dtype)
         self.weight.copy_(work.compute_once(self._classifier))
+
+    def remove_classes(self, labels: list[int]) -> None:
+        """The other classes' prototypes are completed again, since these were among their donors."""
+        for task in range(len(self.sets)):
+            stays = ~torch.isin(self.kept[f"labels.{task}"], torch.tensor(labels))
+            self.kept |= {name: self.kept[name][stays] for name in (f"labels.{task}", f"prototypes.{task}")}
+        self.weight.copy_(self._classifier())
+        clear_rows(labels, self.head.classes, self.head.weight)
 
     def scores(self, features: Tensor) -> Tensor:
         by_set = F.normalize(features.unflatten(1, (len(self.sets), -1)), dim=2).flatten(1)

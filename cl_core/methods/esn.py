@@ -13,6 +13,7 @@ from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, MethodSettings, Output, Report, TaskWork, linear_in_totals
 from cl_core.methods.prompt_tuning import new_prompt, run_prompted
 from cl_core.models.backbone import Backbone
+from cl_core.models.heads import clear_rows
 from cl_core.settings import Tokens, Weight
 
 CANDIDATES = {
@@ -97,6 +98,11 @@ class ESN(Method):
 
         if task.index:
             self.choices[-1] = int(work.sum_over_task(measure)["wins"].argmax())
+
+    def remove_classes(self, labels: list[int]) -> None:
+        """Their logits become too low to win a head any vote."""
+        for classes, head in zip(self.heads.classes, self.heads.layers, strict=True):
+            clear_rows(labels, classes, head.get_parameter("bias"), value=-1e4)
 
     def scores(self, features: Tensor) -> Tensor:
         """The logits of the head with the most votes, the earliest on ties."""

@@ -18,6 +18,7 @@ from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, MethodSettings, Output, Stage, TaskWork
 from cl_core.methods.orthonormal import orthonormal_after
 from cl_core.models.backbone import Backbone
+from cl_core.models.heads import clear_rows
 from cl_core.settings import Penalty, RateScale, Temperature, Weight
 from cl_core.transfers import DeviceCopies, upload
 
@@ -125,6 +126,9 @@ class HSICBO(Method):
 
         self.projectors.copy_(work.compute_once(updated))
         self.kept = {}
+
+    def remove_classes(self, labels: list[int]) -> None:
+        clear_rows(labels, range(len(self.vectors)), self.vectors)
 
     def _cached(self, name: str) -> Tensor:
         return self._copies.of(self.kept, name, self.vectors)

@@ -14,6 +14,7 @@ from cl_core.methods.contract import Output, TaskWork, linear_in_totals
 from cl_core.methods.dualprompt import DualPrompt, DualPromptSettings
 from cl_core.models.backbone import Backbone
 from cl_core.models.clip import EXAMPLE, ClipBackbone, TextSide
+from cl_core.models.heads import clear_rows
 from cl_core.models.loading import BackboneSettings, load_backbone
 from cl_core.seeding import seeded
 from cl_core.settings import FROM_SECOND_TASK, LOCAL_PATH, Tokens, Weight
@@ -77,6 +78,9 @@ class LGCL(DualPrompt):
         weights = {"task_guidance": self.settings.task_guidance, "class_guidance": self.settings.class_guidance}
         guidance = {name: weight * totals[name] / count for name, weight in weights.items() if name in totals}
         return super().loss(totals, count) | guidance
+
+    def remove_classes(self, labels: list[int]) -> None:
+        clear_rows(labels, range(len(self.class_texts)), self.class_texts)
 
     def _encode(self, names: list[str]) -> Tensor:
         """A sentence is cut to the tokens that CLIP reads. Another width than D goes through a fixed random map."""

@@ -38,6 +38,9 @@ class NearestMean(Method):
 
         self.sums += work.sum_with_features(measure)["sums"].to(self.sums)
 
+    def remove_classes(self, labels: list[int]) -> None:
+        self.sums[labels] = 0
+
     def scores(self, features: Tensor) -> Tensor:
         cosines = F.normalize(features, dim=1) @ F.normalize(self.sums, dim=1).T
         # The domains so far may lack a class, which then cannot be predicted.

@@ -8,13 +8,14 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from cl_core.classifiers.class_sums import added, class_sums
+from cl_core.classifiers.class_sums import added, class_sums, without_classes
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, Output, Report, Stage, TaskWork
 from cl_core.methods.mlp_adapters import AdapterSet, ScratchHead, ScratchHeadSettings
 from cl_core.methods.prototypes import labelled_features
 from cl_core.models.backbone import Backbone
+from cl_core.models.heads import clear_rows
 from cl_core.precision import to_float64
 
 PENALTIES = [10.0**power for power in range(-8, 9)]
@@ -69,6 +70,12 @@ class RanPAC(Method):
         features, labels = labelled_features(self, work)
         weight, self.kept = work.compute_once(lambda: self._fitted(features, labels))
         self.weight.copy_(weight.to(self.weight.dtype))
+
+    def remove_classes(self, labels: list[int]) -> None:
+        own = [label for label in labels if label < len(self.weight)]
+        self.kept |= without_classes(self.kept, own)
+        self.weight[own] = 0
+        clear_rows(labels, self.head.classes, self.head.weight)
 
     def scores(self, features: Tensor) -> Tensor:
         if self.current_stage:  # nothing is fitted until the first task ends

@@ -14,6 +14,8 @@ from cl_core.methods.prompt_tuning import new_prompt, run_prompted
 from cl_core.models.backbone import Backbone
 from cl_core.settings import Tokens
 
+_FAR = 10.0
+"""No unit query is nearer to a centre of these values than to a real one."""
 _K_MEANS_ROUNDS = 100
 
 
@@ -63,6 +65,15 @@ class SIPrompts(Method):
         plain = self.query_features(batch, tokens)
         prompted = self.features_under(tokens, torch.stack(list(self.prompts))[self.route(plain)])
         return Output(torch.cat([prompted, plain], dim=1))
+
+    def remove_classes(self, labels: list[int]) -> None:
+        """A task that has no class left loses its centres, and gets no more images."""
+        for centres, head in zip(self.centres, self.heads.layers, strict=True):
+            if not self.class_rows(head).any():
+                centres.fill_(_FAR)
+
+    def class_rows(self, head: nn.Module) -> Tensor:
+        return head.get_parameter("weight")
 
     def features_under(self, tokens: Tensor, prompts: Tensor) -> Tensor:
         """The prompts (n or 1, L, D) pass through the norm that some models, such as CLIP, have before their blocks."""

@@ -13,6 +13,7 @@ from cl_core.methods.contract import TaskWork
 from cl_core.methods.s_iprompts import SIPrompts, SIPromptsSettings
 from cl_core.models.backbone import Backbone
 from cl_core.models.clip import EXAMPLE, ClipBackbone, TextSide
+from cl_core.models.heads import clear_rows
 from cl_core.settings import Tokens
 
 _OTHER_TOKENS = 3
@@ -107,6 +108,14 @@ class SLIPrompts(SIPrompts):
     def end_task(self, task: Task, work: TaskWork) -> None:
         self._newest.texts.copy_(work.compute_once(lambda: self._newest.encode().cpu()))
         self._newest.words.zero_()
+
+    def remove_classes(self, labels: list[int]) -> None:
+        for classes, head in zip(self.heads.classes, self.heads.layers, strict=True):
+            clear_rows(labels, classes, self.class_rows(head))
+        super().remove_classes(labels)
+
+    def class_rows(self, head: nn.Module) -> Tensor:
+        return head.get_buffer("texts")
 
     @property
     def _newest(self) -> Any:

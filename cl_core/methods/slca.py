@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cl_core.data.scenario import Task
-from cl_core.methods.alignment import AlignmentSettings, aligned, gaussians_to_keep, kept_gaussians
+from cl_core.methods.alignment import AlignmentSettings, aligned, gaussians_to_keep, gaussians_without, kept_gaussians
 from cl_core.methods.contract import TaskWork
 from cl_core.methods.prototypes import labelled_features
 from cl_core.methods.slow_learner import SlowLearner, SlowLearnerSettings
 from cl_core.models.backbone import Backbone
+from cl_core.models.heads import clear_rows
 
 
 class SLCASettings(AlignmentSettings, SlowLearnerSettings):
@@ -49,6 +50,10 @@ class SLCA(SlowLearner):
                 head = work.compute_once(partial(aligned, head, self._alignment_loss, gaussians, self.settings))
         self.weight.copy_(head[0])
         self.bias.copy_(head[1])
+
+    def remove_classes(self, labels: list[int]) -> None:
+        self.kept |= gaussians_without(self.kept, labels)
+        clear_rows(labels, range(len(self.weight)), self.weight, self.bias)
 
     def scores(self, features: Tensor) -> Tensor:
         if self.current_stage:  # nothing is aligned until the task ends

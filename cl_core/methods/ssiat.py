@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.alignment import AlignmentSettings, aligned, gaussians_to_keep, kept_gaussians
+from cl_core.methods.alignment import AlignmentSettings, aligned, gaussians_to_keep, gaussians_without, kept_gaussians
 from cl_core.methods.contract import Method, Output, Stage, TaskWork
 from cl_core.methods.mlp_adapters import AdapterSet, AdapterSettings, cosines
 from cl_core.methods.prototypes import labelled_features
 from cl_core.models.backbone import Backbone
+from cl_core.models.heads import clear_rows
 from cl_core.settings import FROM_SECOND_TASK, Temperature
 
 
@@ -66,6 +67,10 @@ class SSIAT(Method):
             gaussians = kept_gaussians(self.kept, task.index + 1)
             (weight,) = work.compute_once(lambda: aligned([self.weight], self._loss_of, gaussians, self.settings))
             self.weight.copy_(weight)
+
+    def remove_classes(self, labels: list[int]) -> None:
+        self.kept |= gaussians_without(self.kept, labels)
+        clear_rows(labels, range(len(self.weight)), self.weight, value=0.02)  # a cosine has no gradient at zero
 
     def scores(self, features: Tensor) -> Tensor:
         return cosines(features, self.weight) / self.settings.temperature

@@ -6,6 +6,13 @@ import torch
 from torch import Tensor, nn
 
 
+@torch.no_grad()
+def clear_rows(labels: list[int], classes: range, *tensors: Tensor, value: float = 0) -> None:
+    """Overwrite these labels' rows in tensors that have a row for each of `classes`."""
+    for tensor in tensors:
+        tensor[[label - classes.start for label in labels if label in classes]] = value
+
+
 class TaskHeads(nn.Module):
     """Only the newest head trains, so neither gradients nor weight decay can move an earlier one."""
 
@@ -25,6 +32,12 @@ class TaskHeads(nn.Module):
         self.add(classes)
         initialize(self.layers[-1].get_parameter("weight"))
         nn.init.zeros_(self.layers[-1].get_parameter("bias"))
+
+    def remove_classes(self, labels: list[int]) -> None:
+        """Clear their rows in each head's last linear layer."""
+        for classes, layer in zip(self.classes, self.layers, strict=False):
+            if linear := [part for part in layer.modules() if isinstance(part, nn.Linear)]:
+                clear_rows(labels, classes, *linear[-1].parameters())
 
     def newest(self, features: Tensor) -> Tensor:
         """Logits (n, the newest task's classes)."""

@@ -9,12 +9,14 @@ from torch import Tensor
 from cl_core.classifiers.replay import Gaussians, draw, fit_gaussians, moments
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
+from cl_core.methods.alignment import gaussians_without
 from cl_core.methods.clip.text_head import TextHead, refined_projection
 from cl_core.methods.contract import TaskWork
 from cl_core.methods.cpg.method import CPG
 from cl_core.methods.cpg.settings import CPGSettings
 from cl_core.models.backbone import Backbone
 from cl_core.models.clip import EXAMPLE, ClipBackbone
+from cl_core.models.heads import clear_rows
 from cl_core.seeding import seeded
 from cl_core.settings import Epochs, Temperature
 
@@ -80,6 +82,10 @@ class ClipCPG(CPG):
             newest = work.compute_once(lambda: fit_gaussians(totals, task.classes, self.experts.dtype))
             self.kept |= {f"gaussians.{task.index}.{part}": v for part, v in newest._asdict().items()}
             self.heads.projection.copy_(work.compute_once(lambda: self._refined(task)))
+
+    def remove_classes(self, labels: list[int]) -> None:
+        self.kept |= gaussians_without(self.kept, labels)
+        clear_rows(labels, range(len(self.heads.texts)), self.heads.texts)
 
     def _refined(self, newest: Task) -> Tensor:
         settings = self.settings

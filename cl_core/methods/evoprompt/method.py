@@ -16,6 +16,7 @@ from cl_core.methods.evoprompt.fusion import Layer, Memory, align, fuse
 from cl_core.methods.evoprompt.settings import EvoPromptSettings, EvoPromptSSettings
 from cl_core.methods.prototypes import sum_by_class
 from cl_core.models.backbone import Backbone
+from cl_core.models.heads import clear_rows
 from cl_core.precision import to_float64
 
 LAYERS = Memory._fields
@@ -87,6 +88,11 @@ class EvoPrompt(Method):
                 del self.kept[f"reference.{name}"]
             self.kept |= fused
 
+    def remove_classes(self, labels: list[int]) -> None:
+        by_head = self.kept["prototypes"].split([len(classes) for classes in self.heads.classes])
+        for classes, prototypes in zip(self.heads.classes, by_head, strict=True):
+            clear_rows(labels, classes, prototypes)
+
     def attribution(self, work: TaskWork) -> dict[str, Tensor]:
         """Each unit's mean activity (blocks, units) on the correctly predicted images, or on all if there is none."""
         sums = work.sum_over_task(self._activity)
@@ -102,7 +108,8 @@ class EvoPrompt(Method):
     def _composed(self, prototypes: Tensor) -> Tensor:
         old, settings = self.kept["prototypes"], self.settings
         old_rows = self.heads.rows()[0][: len(old)].cpu().double()
-        return compose_rows(prototypes, old, old_rows, settings.cci_slice, settings.cci_temperature)
+        stays = old.any(1)  # a removed class has no prototype
+        return compose_rows(prototypes, old[stays], old_rows[stays], settings.cci_slice, settings.cci_temperature)
 
     def _activity(self, batch: Batch) -> dict[str, Tensor]:
         features, outputs = self.trace(batch)
