@@ -17,7 +17,7 @@ _RECIPE = "a shipped recipe such as cpg/digits, or a YAML file"
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
-    parser = _Parser(prog="perennial", description="Continual learning on frozen vision transformers.")
+    parser = _Parser(prog="perennial", description="Continual learning on pretrained vision transformers.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
@@ -70,8 +70,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     export = command("export", "Copy a finished run's model into a folder.")
     export.add_argument("name", metavar="NAME", help="a run, a sweep (its chosen trial), SWEEP/TRIAL, or a model")
     export.add_argument("folder", metavar="DIR")
-    export.add_argument("--standalone", action="store_true", help="include the backbone")
+    export.add_argument("--standalone", action="store_true", help="include the backbone, and a wheel of Perennial")
     export.add_argument("--onnx", action="store_true", help="also write model.onnx")
+    export.add_argument("--with-learning", action="store_true", help="with those two, keep what only updates need")
     _add_storage(export)
 
     predict = command("predict", "Label images with an exported model.")
@@ -80,6 +81,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     predict.add_argument("--top-k", type=int, default=1, metavar="K", help="classes per image (default: 1)")
     _add_reject(predict)
     predict.add_argument("--csv", metavar="FILE", help="write the labels there instead of printing them")
+    _add_overwrite(predict, "replace that file if it has other contents")
     predict.add_argument(
         "--set", dest="overrides", action="append", default=[], metavar="KEY=VALUE", help="such as device=cpu"
     )
@@ -90,6 +92,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     evaluate.add_argument("--against", metavar="DIR0", help="an earlier model, to show what was gained and lost")
     _add_reject(evaluate)
     evaluate.add_argument("--json", metavar="FILE", help="also write the figures there")
+    _add_overwrite(evaluate, "replace that file if it has other contents")
     _add_overrides(evaluate, "such as data.folders=class or device=cpu")
 
     learn = command("learn", "Update an exported model with new or known classes, from the new images alone.")

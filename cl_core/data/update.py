@@ -1,5 +1,6 @@
 """Reads the data of a trained model's update or evaluation, in which any class may have few images or no test image."""
 
+import hashlib
 from dataclasses import replace
 
 import numpy as np
@@ -8,37 +9,28 @@ from cl_core.data.scenario import Scenario, Task, numbered, require_readable
 from cl_core.data.schedule import class_arrivals, class_order, domain_arrivals
 from cl_core.data.settings import DataSettings
 from cl_core.data.splitting import Rows, split_rows, splits_in_use
+from cl_core.data.stores import EncodedStore
 from cl_core.data.table import SPARE, TEST, TRAIN, UNSPLIT, ImageTable
 from cl_core.errors import InputError
 
-FEWEST_TO_CUT = 25
-"""A class with fewer images gives none to a test or validation split: it would cost much and measure little."""
 
+def build_update(table: ImageTable, settings: DataSettings, seed: int, *, cut: bool = False) -> Scenario:
+    """All classes as one task, which trains on every image but the test images.
 
-def build_update(table: ImageTable, settings: DataSettings, seed: int, fewest_to_cut: int = FEWEST_TO_CUT) -> Scenario:
-    """All classes as one task. A split that has no image is left out of its rows."""
+    A source without a test split has none, unless it is to be `cut`.
+    """
     require_readable(table, settings)
     if settings.scenario == "domains":
         order, name = class_order(table, settings, seed), domain_arrivals(table, settings)[0].name
     else:
         order, name = class_arrivals(table, settings, seed)[0].members, None
-    cut = split_rows(table, settings, order, seed)
-    unsplit_as_train = replace(table, splits=np.where(table.splits == UNSPLIT, TRAIN, table.splits))
-    uncut = {key: DataSettings.model_fields[key].default for key in ("test_share", "split_seed", "validation")}
-    whole = split_rows(unsplit_as_train, settings.model_copy(update=uncut), order, seed)
-    available = np.bincount(
-        table.labels[np.isin(splits_in_use(table, settings), (TRAIN, UNSPLIT))], minlength=len(table.class_names)
-    )
-    parts: dict[str, list[np.ndarray]] = {}
-    for label in order:
-        if not available[label]:
-            raise InputError(
-                f"Class {table.class_names[label]!r} of {settings.source} has no train image. "
-                "Add some, or remove the class."
-            )
-        for split, cells in (cut if available[label] >= fewest_to_cut else whole).items():
-            parts.setdefault(split, []).extend(_of_class(cells, label))
-    rows = {split: np.concatenate(found) for split, found in parts.items() if found}
+    splits = table.splits.copy() if cut else np.where(table.splits == UNSPLIT, TRAIN, table.splits)
+    splits[[row for reason, rows in table.spare.items() if "validation" in reason for row in rows]] = TRAIN
+    table = replace(table, splits=splits, notes=[note for note in table.notes if "the validation images" not in note])
+    cells = split_rows(table, settings, order, seed)
+    rows = {split: _in_order(found, order) for split, found in cells.items()}
+    if not len(rows["train"]):
+        raise InputError(f"{settings.source} has no train image.")
     return numbered(table, order, [Task(0, range(len(order)), rows, name)])
 
 
@@ -53,5 +45,18 @@ def build_evaluation(table: ImageTable, settings: DataSettings) -> Scenario:
     return numbered(table, order, [Task(0, range(len(order)), {"test": rows})])
 
 
-def _of_class(cells: Rows, label: int) -> list[np.ndarray]:
-    return [rows for (own, _), rows in cells.items() if own == label and len(rows)]
+def image_digests(table: ImageTable, rows: np.ndarray) -> np.ndarray:
+    """(rows, 1 or 2) as int64: a digest of each image's pixels and, where it has one, of its file.
+
+    The first outlasts a change of format or metadata, and the second one of decoder.
+    """
+    store, digests = table.images, getattr(table, "digests", None)
+    if isinstance(store, EncodedStore) and store.checksums is not None:
+        return np.stack([found[rows] for found in (digests, store.checksums) if found is not None], 1).view(np.int64)
+    pixels = b"".join(hashlib.sha256(store.open(row).tobytes()).digest()[:8] for row in rows.tolist())
+    return np.frombuffer(pixels, "<i8").reshape(-1, 1)
+
+
+def _in_order(cells: Rows, classes: list[int]) -> np.ndarray:
+    place = {label: position for position, label in enumerate(classes)}
+    return np.concatenate([np.zeros(0, np.int64), *(cells[cell] for cell in sorted(cells, key=lambda c: place[c[0]]))])

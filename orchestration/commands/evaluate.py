@@ -2,22 +2,26 @@
 
 import json as json_format
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cl_core.data.sources import READING, open_source
+from cl_core.data.sources import READING, open_for_model
 from cl_core.data.text import counted, printable, some
-from cl_core.data.update import build_evaluation
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides, override_layer
-from orchestration.config.resolve import overridden
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.model.class_names import name_warnings
-from orchestration.model.measuring import answers_of, comparison, figures, rejections
-from orchestration.model.predictor import Predictor
+from orchestration.model.integrity import LEARNING, find_model
+from orchestration.model.paths import require_source
 from orchestration.storage.outputs import AnyPath, replace_file, require_replaceable
 
-_DATA_KEYS = {f"data.{key}" for key in (*READING, "unreadable", "domains", "test_domains")} - {"data.source"}
+if TYPE_CHECKING:
+    from orchestration.model.predictor import Predictor
+
+_DATA_KEYS = {f"data.{key}" for key in (*READING, "unreadable", "domains", "test_domains")} - {
+    "data.source",
+    "data.white_level",
+}
 _MOST_SHOWN = 5
 
 
@@ -29,41 +33,62 @@ def evaluate(
     against: AnyPath | None = None,
     reject: float | None = None,
     json: AnyPath | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Print and return the model's figures on the test split of `data` or, if it has none, on all its images.
 
-    `against` is an earlier model, to show what was gained and lost since. `json` is a file for the figures.
+    Images that the model has learned are counted apart. `against` is an earlier model, to show what was gained and lost
+    since. `json` is a file for the figures. One with other contents is replaced only with `overwrite`.
     """
+    for path in filter(None, [model, against]):
+        find_model(path)
+    require_source(str(data))
     values = override_layer(overrides).values
     for_data = {key: values.pop(key) for key in list(values) if key.startswith("data.")}
     if unused := for_data.keys() - _DATA_KEYS:
         raise InputError(f"{min(unused)} has no effect on an evaluation. It takes {', '.join(sorted(_DATA_KEYS))}.")
-    settings = overridden({}, {"data.source": data} | for_data).data
     if json:
-        require_replaceable(json, b'{\n "accuracy"', "evaluation", "--json")
+        require_replaceable(json, b'{\n "accuracy"', "evaluation", "--json", overwrite=overwrite)
+    # After those checks, since PyTorch takes seconds.
+    from cl_core.data.update import build_evaluation
+    from orchestration.config.resolve import overridden
+    from orchestration.model.measuring import answers_of, comparison, figures, on_training_images, rejections
+    from orchestration.model.predictor import Predictor
+
+    settings = overridden({}, {"data.source": data} | for_data).data
     predictor, earlier = Predictor(model, values), Predictor(against, values) if against else None
     predictor.check(1, reject)
     with Terminal() as terminal:
         with ProgressBar() as bar:
-            scenario = build_evaluation(table := open_source(settings, bar), settings)
+            scenario = build_evaluation(table := open_for_model(settings, predictor.pixel_ranges, bar), settings)
             skipped = [f"skipped {counted(len(table.unreadable), 'unreadable image')}."] if table.unreadable else []
             for warning in [*table.notes, *skipped, *name_warnings(scenario.class_names, predictor.class_names)]:
                 terminal.warn(printable(warning))
             answers = answers_of(predictor, scenario, bar)
-            result = figures(answers)
+            unseen, seen = answers.only(~answers.is_learned), answers.only(answers.is_learned)
+            result = figures(unseen) | {"training_images": on_training_images(seen)}
+            result["training_images"]["complete"] = not (blind_spot := _why_images_may_be_missed(predictor))
             if reject is not None:
-                result["reject"] = rejections(answers, reject, predictor.model.calibration.threshold(reject))
+                result["reject"] = rejections(unseen, reject, predictor.model.calibration.threshold(reject))
             if earlier:
                 result["against"] = comparison(answers, answers_of(earlier, scenario, bar))
         if json:
-            replace_file(json, json_format.dumps(result, indent=1).encode())
-        terminal.say(f"Images used, of {len(table.labels)}: {len(answers.truth)}")
+            replace_file(json, json_format.dumps(result, indent=1).encode(), overwrite=overwrite)
+        terminal.say(f"Images used, of {len(table.labels)}: {len(unseen.truth)}")
+        if blind_spot:
+            terminal.say(f"Training images cannot all be told from others: {blind_spot}.")
         _show_errors(terminal, result)
         _show_unknown(terminal, result)
         if against:
             _show_comparison(terminal, result["against"], Path(against))
         _show_summary(terminal, result, predictor)
     return result
+
+
+def _why_images_may_be_missed(predictor: "Predictor") -> str | None:
+    if not predictor.description.get("knows_all_its_images"):
+        return "the model learned some with a release that did not record them"
+    return None if predictor.folder.has(LEARNING) else f"the model has no {LEARNING}"
 
 
 def _show_errors(terminal: Terminal, result: dict[str, Any]) -> None:
@@ -109,9 +134,15 @@ def _show_comparison(terminal: Terminal, change: dict[str, Any], earlier: Path) 
             terminal.say(f"{verb.title()} since: {some(change[verb], 20)}")
 
 
-def _show_summary(terminal: Terminal, result: dict[str, Any], predictor: Predictor) -> None:
+def _show_summary(terminal: Terminal, result: dict[str, Any], predictor: "Predictor") -> None:
+    if (seen := result["training_images"])["images"]:
+        terminal.say(
+            f"Left out of all figures: {counted(seen['images'], 'image')} that the model has learned. "
+            f"It labels {seen['accuracy']:.2f}% of those as the data does."
+        )
     if not result["images"]:
-        terminal.warn("the model knows none of these classes, so there is no accuracy.")
+        reason = "no other image is of a class that it knows" if seen["images"] else "it knows none of these classes"
+        terminal.warn(f"the model has no accuracy here: {reason}.")
         return
     note = "" if predictor.calibrated else f" The model is not calibrated: {predictor.why_uncalibrated}."
     terminal.say(f"Expected calibration error: {result['calibration']['expected_calibration_error']:.3f}.{note}")

@@ -5,20 +5,22 @@ import sys
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from cl_core.data.indexing.walking import UNDECODED_IMAGES, walk
-from cl_core.data.loader import in_threads
 from cl_core.data.text import printable
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides
 from orchestration.console.formats import csv_table
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
-from orchestration.model.predictor import BATCH_SIZE, Predictor
+from orchestration.model.integrity import find_model
 from orchestration.storage.outputs import AnyPath, replace_file, require_replaceable
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from orchestration.model.predictor import Predictor
 
 _COLUMNS = ["path", "label", "probability"]
 
@@ -31,17 +33,25 @@ def predict(
     top_k: int = 1,
     reject: float | None = None,
     csv: AnyPath | None = None,
+    overwrite: bool = False,
 ) -> list[dict[str, Any]]:
     """Label the images in files and folders: `top_k` rows of `path`, `label` and `probability` each, best first.
 
     With `reject`, rows also have `novelty`, and the label is None where an image is stranger than all but about that
     share of the known classes' images. Images that cannot be read raise `InputError` once all others are written.
+    A `csv` file with other contents is replaced only with `overwrite`.
     """
+    find_model(model)
     paths = [
         file for given in ([images] if isinstance(images, str | os.PathLike) else images) for file in _files(given)
     ]
+    columns = _COLUMNS if reject is None else [*_COLUMNS, "novelty"]
     if csv:
-        require_replaceable(csv, ",".join(_COLUMNS).encode(), "prediction", "--csv")
+        require_replaceable(csv, _as_csv([], columns), "prediction with these options", "--csv", overwrite=overwrite)
+    # After those checks, since PyTorch takes seconds.
+    from cl_core.data.loader import in_threads
+    from orchestration.model.predictor import BATCH_SIZE, Predictor
+
     predictor, rows, problems = Predictor(model, overrides), list[dict[str, Any]](), []
     predictor.check(top_k, reject)
     if not predictor.calibrated:
@@ -54,37 +64,43 @@ def predict(
             problems += [each for each in found if isinstance(each, str)]
             answers = predictor.rows(list(pixels.values()), top_k, reject) if pixels else []
             rows += [{"path": str(path)} | row for path, best in zip(pixels, answers, strict=True) for row in best]
+            if csv and not number:  # most other contents show in the first rows, long before the work is done
+                require_replaceable(
+                    csv, _as_csv(rows, columns), "prediction with these answers", "--csv", overwrite=overwrite
+                )
             bar("Labelling", number * BATCH_SIZE, len(paths))
-    _write(rows, _COLUMNS if reject is None else [*_COLUMNS, "novelty"], csv, len(paths) - len(problems))
+    with Terminal() as terminal:
+        if csv:
+            replace_file(csv, _as_csv(rows, columns), overwrite=overwrite)
+            unknown = len({row["path"] for row in rows if row["label"] is None})
+            withheld = f", {unknown} of them as unknown" if unknown else ""
+            terminal.say(f"Labelled {len(paths) - len(problems)} images into {csv}{withheld}")
+        elif rows:
+            for line in [columns, *_cells(rows, columns, "(unknown)")]:
+                terminal.say("  ".join(map(printable, line)))
     if problems:
         raise InputError("\n  ".join([f"{len(problems)} of {len(paths)} images were left out:", *problems]))
     return rows
 
 
-def _pixels_or_problem(predictor: Predictor, path: Path) -> Tensor | str:
+def _pixels_or_problem(predictor: "Predictor", path: Path) -> "Tensor | str":
     try:
         return predictor.pixels(path)
     except InputError as error:
         return printable(str(error))
 
 
-def _write(rows: list[dict[str, Any]], columns: list[str], csv: AnyPath | None, images: int) -> None:
-    withheld = "" if csv else "(unknown)"
-    cells = [[row["path"], row["label"] or withheld, *(f"{row[name]:.6f}" for name in columns[2:])] for row in rows]
-    with Terminal() as terminal:
-        if csv:
-            replace_file(csv, csv_table(columns, cells).encode(errors="surrogateescape"))
-            unknown = len({row["path"] for row in rows if row["label"] is None})
-            terminal.say(
-                f"Labelled {images} images into {csv}" + (f", {unknown} of them as unknown" if unknown else "")
-            )
-        for line in () if csv else cells:
-            terminal.say("  ".join(map(printable, line)))
+def _cells(rows: list[dict[str, Any]], columns: list[str], withheld: str) -> list[list[str]]:
+    return [[row["path"], row["label"] or withheld, *(f"{row[name]:.6f}" for name in columns[2:])] for row in rows]
+
+
+def _as_csv(rows: list[dict[str, Any]], columns: list[str]) -> bytes:
+    return csv_table(columns, _cells(rows, columns, "")).encode(errors="surrogateescape")
 
 
 def _files(given: AnyPath) -> list[Path]:
     path = Path(given)
-    if not path.exists():
+    if not os.access(path, os.F_OK):
         raise InputError(f"{given} does not exist.")
     if not path.is_dir():
         return [path]

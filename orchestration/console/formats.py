@@ -40,7 +40,8 @@ def csv_table(headings: Sequence[str], rows: Rows) -> str:
 
     def inert(cell: str) -> str:
         is_number = re.fullmatch(r"[-+]?[\d.]+( ± [\d.]+)?|-", cell)
-        return f"'{cell}" if cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) and not is_number else cell
+        is_formula = re.match(r"'* *[-=+@\t\r]", cell)  # also after apostrophes, so that a reader can drop one
+        return f"'{cell}" if is_formula and not is_number else cell
 
     file = io.StringIO()
     csv.writer(file).writerows([map(inert, row) for row in (headings, *rows)])

@@ -4,30 +4,28 @@ from typing import Any
 
 from cl_core.data.text import counted
 from orchestration.console.formats import markdown_table, markdown_text
-from orchestration.model.integrity import DESCRIPTION, STATE
+from orchestration.model.integrity import DESCRIPTION, LEARNING, STATE
+from orchestration.model.paths import LOCAL, without_paths
 
 
 def model_card(description: dict[str, Any]) -> str:
     config, names = description["config"], description["class_names"]
-    method, backbone = markdown_text(config["method"]["name"]), markdown_text(config["backbone"]["name"])
+    method, name = markdown_text(config["method"]["name"]), without_paths(config["backbone"]["name"])
+    backbone = "a local backbone" if name == LOCAL else f"the backbone {markdown_text(name)}"
     probabilities = (
         "Its probabilities are calibrated, for images like those that it learned from."
         if description.get("calibrated")
         else f"Its probabilities are not calibrated, and it cannot reject: {why_uncalibrated(description)}."
     )
     place = (
-        "The frozen backbone is in this folder, and its licence applies."
+        "The pretrained backbone is in this folder, and its licence applies."
         if description.get("standalone")
-        else "The frozen backbone is not in this folder. It is loaded by name, its weights are checked, and its "
+        else "The pretrained backbone is not in this folder. It is loaded by name, its weights are checked, and its "
         "licence applies."
-    )
-    kept = description.get("calibration_samples")
-    sample = (
-        f", and the features of {counted(kept, 'image')}, which can reveal roughly what they showed" if kept else ""
     )
     return f"""# A Perennial model of {counted(len(names), "class")}
 
-It learned with the method {method}, on the backbone {backbone} at {config["backbone"]["image_size"]} pixels.
+It learned with the method {method}, on {backbone} at {config["backbone"]["image_size"]} pixels.
 
 ```
 perennial predict THIS_FOLDER IMAGES... --csv labels.csv
@@ -39,8 +37,8 @@ perennial learn THIS_FOLDER NEW_DATA --out NEW_FOLDER
 
 ## Tasks
 
-Accuracy is in percent, on held-out images, with this model and among all of its classes. It is not measured for tasks
-whose images were gone at the last update.
+Accuracy is in percent, on a task's test images, with this model and among all of its classes. Test images that repeat
+a training image are left out. It is not measured for tasks whose images were gone at the last update.
 
 {_tasks(description)}{_updates(description.get("updates", []))}
 ## Limits
@@ -48,16 +46,18 @@ whose images were gone at the last update.
 - {probabilities}
 - Unless it is asked to reject, it gives every image one of its classes.
 - {place}
-- The folder holds no image. It does hold statistics of the training images' features{sample}.
+- The folder holds no image. `{LEARNING}`, if it is here, can tell whether an image was learned. Only `learn` and
+  `remove-classes` need it, so leave it out when you pass the model on.
 
-`{DESCRIPTION}` has the settings, the preprocessing and the class names, and `{STATE}` everything that was learned.
+`{DESCRIPTION}` has the settings, the preprocessing and the class names, and `{STATE}` the weights that predict.
 """
 
 
 def why_uncalibrated(description: dict[str, Any]) -> str:
     if description["config"]["classifier"] == "own":
         return "it predicts with its method's own classifier. Train with classifier=gaussian or classifier=ridge"
-    if description["config"].get("calibration") == {"samples": 0}:
+    last = (description.get("updates") or [{}])[-1].get("overrides", {})
+    if description["config"].get("calibration") == {"samples": 0} or last.get("calibration.samples") == 0:
         return "calibration.samples is 0"
     return (
         "it has too few images, or classes that it learned without keeping a sample, as Perennial 0.1.0 did. "
@@ -83,7 +83,7 @@ def _tasks(description: dict[str, Any]) -> str:
     rows = [
         [
             str(index + 1),
-            _accuracy(task.get("test_accuracy")),
+            _accuracy(task),
             (f"{task['name']}: " if task["name"] else "")
             + ", ".join(name_at.get(row, "(removed)") for row in range(*task["classes"])),
         ]
@@ -100,7 +100,7 @@ def _updates(updates: list[dict[str, Any]]) -> str:
             update["date"],
             ". ".join(describe_update(update)),
             "yes" if update.get("steps") else "no",
-            _accuracy(update.get("test_accuracy")),
+            _accuracy(update),
         ]
         for number, update in enumerate(updates, start=1)
     ]
@@ -109,10 +109,18 @@ def _updates(updates: list[dict[str, Any]]) -> str:
     return f"""
 ## Updates
 
-Accuracy is on an update's own held-out images, at its time. Removing a class does not erase what the weights learned.
+Accuracy is on an update's own test images, at its time, and says nothing of the other classes. Removing a class does
+not erase what the weights learned.
 
 {markdown_table(["update", "date", "change", "trained", "accuracy"], rows)}"""
 
 
-def _accuracy(percent: float | None) -> str:
-    return "not measured" if percent is None else f"{percent:.2f}"
+def _accuracy(record: dict[str, Any]) -> str:
+    """With the images that it was measured on, which earlier releases did not record."""
+    figure = "not measured" if record.get("test_accuracy") is None else f"{record['test_accuracy']:.2f}"
+    if record.get("test_images"):
+        figure += f" on {counted(record['test_images'], 'image')}"
+    if record.get("test_classes"):
+        figure += f" of {counted(record['test_classes'], 'class')}"
+    repeats = record.get("repeated_images")
+    return figure + (f", without {counted(repeats, 'training image')}" if repeats else "")

@@ -1,11 +1,11 @@
 """Opens an exported model's folder."""
 
 import os
-from pathlib import Path
 
 import safetensors.torch
 import torch
 
+from cl_core.data.pixel_ranges import PixelRanges
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
 from cl_core.models.loading import backbone_change
@@ -17,33 +17,37 @@ from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.console.terminal import Terminal
 from orchestration.devices import device_here
-from orchestration.model.integrity import DESCRIPTION, STATE, read_model
+from orchestration.model.integrity import FORMAT, LEARNING, REMEDY, STATE, checksums, find_model, read_model
+from orchestration.model.learned_images import LearnedImages
 from orchestration.storage.documents import Damaged
-from orchestration.storage.folder import Folder
 
 BACKBONE = "backbone"
 """The folder within a standalone model."""
-_REMEDY = "Copy or export the model again."
 
 
 class ExportedModel:
     """`rows` gives each class's place among the model's scores. A removed class leaves its place empty."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.folder = Folder(str(Path(path).expanduser().resolve()))
-        if not (self.folder.has(DESCRIPTION) or self.folder.has(STATE)):
-            raise InputError(f"{path} is not a model: it has no {DESCRIPTION}. `perennial export` writes one.")
+    def __init__(self, path: str | os.PathLike[str], *, for_update: bool = False) -> None:
+        """Only what prediction needs is read, unless it is opened `for_update`."""
+        self.folder, self.description = find_model(path, for_update=for_update)
+        names = (STATE, LEARNING) if for_update and self.description["format"] == FORMAT else (STATE,)
         try:
-            self.description, files = read_model(self.folder, _REMEDY, (STATE,))
+            _, files = read_model(self.folder, REMEDY, names)
         except OSError as error:
             raise InputError(f"The model in {path} cannot be read: {error}") from None
-        tensors = safetensors.torch.load(files[STATE])
+        self.checksums = self.description.get("checksums") or checksums(self.description, files)
+        tensors = {key: value for name in names for key, value in safetensors.torch.load(files.pop(name)).items()}
         self.class_names: list[str] = self.description["class_names"]
         self.rows: list[int] = self.description.get("class_rows") or list(range(len(self.class_names)))
+        self.pixel_ranges: PixelRanges = self.description["preprocessing"].get("pixel_ranges")
         listed = enumerate(self.description["tasks"])
         self.tasks = [Task(index, range(*task["classes"]), {}, task["name"]) for index, task in listed]
         self.snapshot = Snapshot(Progress(task=len(self.tasks)), tensors)
         self.row_count = max(self.tasks[-1].classes.stop, len(tensors.get("classifier.counts", ())))
+
+    def learned_images(self) -> LearnedImages:
+        return LearnedImages.of_model(self.folder, self.description)
 
     def config(self, overrides: Overrides = ()) -> Config:
         """Its settings for this machine: any device, whichever it was trained on, and no compiler."""
@@ -93,6 +97,6 @@ class ExportedModel:
             return {}
         folder = self.folder / BACKBONE
         if missing := [name for name in copy["files"] if not folder.has(name)]:
-            raise Damaged(folder / missing[0], _REMEDY, "is missing")
+            raise Damaged(folder / missing[0], REMEDY, "is missing")
         weights = (folder / copy["weights"]).path if copy["weights"] else "random"
         return {"name": copy["name"] or folder.path, "weights": weights}

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 
 from cl_core.data.loader import Request
-from cl_core.data.settings import DataSettings
-from cl_core.data.table import UNSPLIT, ImageTable
 from cl_core.errors import Diverged, InputError
 from cl_core.training.memory import memory_explained
 from cl_core.training.model import ContinualModel
@@ -20,49 +18,50 @@ from orchestration.console.progress_bar import ProgressBar
 from orchestration.devices import device_here, layout_here
 from orchestration.errors import Interrupted, TrainingFailed
 from orchestration.model.exported import ExportedModel
+from orchestration.model.paths import without_paths
 from orchestration.model.predictor import BATCH_SIZE, assess
 from orchestration.model.resuming import UpdateListener, update_key
 from orchestration.model.saving import recorded_update, write_successor
 from orchestration.model.updates import Update
 from orchestration.storage.folder import Folder
 
-SPLITTING = ("train_per_class", "test_per_class", "validation", "test_share", "split_seed", "unreadable")
-"""The data settings that carry over. The others described the old data's layout and tasks."""
 _MAY_CHANGE = ("data.", "train.", "images.augment", "calibration.")
 
 
 def config_for_new_task(exported: ExportedModel, data: str | os.PathLike[str], overrides: Overrides) -> Config:
-    """The model's settings with the new data and the overrides, which may not change what the model is."""
+    """The model's settings with the new data and the overrides, which may not change what the model is.
+
+    No data setting carries over: they described the old data, and a cap or a share would leave new images out.
+    """
     stored, own = exported.description["config"], exported.config()
-    splitting = {key: stored["data"][key] for key in SPLITTING}
     fresh = stored | {
         "device": "auto",
         "backbone": own.backbone.model_dump(),
-        "data": splitting | {"tasks": 1, "class_order": "sorted"},
+        "data": {"tasks": 1, "class_order": "sorted"},
     }
-    config = overridden(fresh, {"data.source": data} | override_layer(overrides).values)
+    given = override_layer(overrides).values
+    config = overridden(fresh, {"data.source": data} | given)
     before, now = own.identity(through_task=1), config.identity(through_task=1)
-    if fixed := [key for key in now if now[key] != before.get(key) and not key.startswith(_MAY_CHANGE)]:
+    fixed = [key for key in now if now[key] != before.get(key) and not key.startswith(_MAY_CHANGE)]
+    if fixed := fixed + [key for key in given if key == "data.white_level"]:
         raise InputError(f"{fixed[0]} is part of the model, and cannot change now. Remove it.")
     if config.data.tasks != 1:
         raise InputError("`learn` adds one task at a time. Remove data.tasks, and call it once for each.")
     return config
 
 
-def data_settings_for(table: ImageTable, config: Config) -> DataSettings:
-    """New data with its own test split is not cut, so the old data's cut does not apply."""
-    if UNSPLIT in table.splits:
-        return config.data
-    cut = {key: DataSettings.model_fields[key].default for key in ("test_share", "split_seed")}
-    return config.data.model_copy(update=cut)
-
-
 def learn_update(
-    exported: ExportedModel, update: Update, config: Config, out: Folder, unfinished: Folder, bar: ProgressBar
+    exported: ExportedModel,
+    update: Update,
+    config: Config,
+    overrides: Overrides,
+    out: Folder,
+    unfinished: Folder,
+    bar: ProgressBar,
 ) -> dict[str, Any]:
     """Write the updated model to `out`, and return its description. Checkpoints go into `unfinished`."""
     device = device_here(config.device)
-    config = exported.in_its_precision(config, device)
+    as_given, config = config, exported.in_its_precision(config, device)
     listener = UpdateListener(unfinished, update_key(exported, update, config), config.train.checkpoint_seconds, bar)
     planned, spare_cores = exported.description["planned_tasks"], layout_here(config.device).spare_cores
     learner = Learner(config, update.scenario, device, spare_cores=spare_cores, planned_tasks=planned, report=bar)
@@ -80,7 +79,9 @@ def learn_update(
     except Diverged as error:
         listener.discard()
         raise TrainingFailed(f"{error}. Nothing was written. A lower train.lr may help.") from None
-    changes = _changes(exported, update, config, sum(learner.progress.steps), _accuracy(learner.model, update, bar))
+    changes = _changes(exported, update, as_given, sum(learner.progress.steps), _accuracy(learner.model, update, bar))
+    given = override_layer(overrides).values
+    changes["updates"][-1]["overrides"] = without_paths({k: v for k, v in config.in_effect().items() if k in given})
     changes["precision"] = resolved_precision(config, device)
     description = write_successor(out, learner.model, exported, changes)
     listener.discard()
@@ -90,7 +91,7 @@ def learn_update(
 @torch.no_grad()
 def _accuracy(model: ContinualModel, update: Update, bar: ProgressBar) -> float | None:
     """On the update's test images, among all classes."""
-    images, rows, correct = update.images.get("test", ()), torch.tensor(update.rows), 0
+    images, rows, correct = update.images["test"], torch.tensor(update.rows), 0
     starts = range(0, len(images), BATCH_SIZE)
     batches = model.reader(update.scenario).read(Request(tuple(map(int, images[s : s + BATCH_SIZE]))) for s in starts)
     for start, batch in zip(starts, batches, strict=True):
@@ -102,25 +103,25 @@ def _accuracy(model: ContinualModel, update: Update, bar: ProgressBar) -> float 
 def _changes(
     exported: ExportedModel, update: Update, config: Config, steps: int, accuracy: float | None
 ) -> dict[str, Any]:
-    """What the update changes in the description."""
-    stored, settings, task = exported.description["config"], config.nested(), update.scenario.tasks[-1]
-    settings["data"]["scenario"] = stored["data"]["scenario"]
-    settings["backbone"] |= {key: stored["backbone"][key] for key in ("name", "weights")}
-    changes = recorded_update(
-        exported,
-        added=update.added,
-        updated=update.updated,
-        task=task.index if update.is_task else None,
-        steps=steps,
-        test_accuracy=accuracy,
-    )
+    """What the update changes in the description. Of its settings only the precision stays, which its state is in."""
+    stored, task, tested = exported.description["config"], update.scenario.tasks[-1], update.images["test"]
+    test = {
+        "test_accuracy": accuracy,
+        "test_images": len(tested),
+        "test_classes": len(set(update.scenario.labels[tested].tolist())),
+        "repeated_images": update.repeated,
+    }
+    number = task.index if update.is_task else None
+    changes = recorded_update(exported, added=update.added, updated=update.updated, task=number, steps=steps, **test)
     if update.is_task:
         classes = [task.classes.start, task.classes.stop]
         changes["tasks"].append({"name": task.name, "classes": classes, "test_accuracy": accuracy})
     return changes | {
-        "config": settings,
+        "config": stored | {"train": stored["train"] | {"precision": config.train.precision}},
+        "preprocessing": exported.description["preprocessing"] | {"pixel_ranges": update.scenario.table.pixel_ranges},
         "class_names": update.names,
         "class_texts": update.texts,
         "class_rows": update.rows,
         "trains": exported.description["trains"] or bool(steps),
+        "learned_images": update.learned_images,
     }

@@ -1,7 +1,7 @@
 """Measures a model on labelled images, alone or against an earlier one."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from cl_core.data.loader import Request
 from cl_core.data.progress import Report
 from cl_core.data.scenario import Scenario
+from cl_core.data.survey import at_pixel_ranges
 from cl_core.metrics import calibration_error, reliability
 from orchestration.model.class_names import known_as
+from orchestration.model.learned_images import LearnedImages
 from orchestration.model.predictor import BATCH_SIZE, Predictor
 
 _MOST_LISTED = 20
@@ -23,6 +25,8 @@ class Answers:
     files: np.ndarray
     truth: np.ndarray
     is_known: np.ndarray
+    is_learned: np.ndarray
+    """Whether it is one of the model's training images."""
     labels: np.ndarray
     probabilities: np.ndarray
     novelty: np.ndarray | None
@@ -31,8 +35,12 @@ class Answers:
     def is_right(self) -> np.ndarray:
         return self.labels == self.truth
 
+    def only(self, chosen: np.ndarray) -> "Answers":
+        return replace(self, **{name: values[chosen] for name, values in vars(self).items() if values is not None})
+
 
 def answers_of(predictor: Predictor, scenario: Scenario, report: Report) -> Answers:
+    scenario = replace(scenario, table=at_pixel_ranges(scenario.table, predictor.pixel_ranges))
     rows = scenario.tasks[0].rows["test"].tolist()
     requests = [Request(tuple(rows[start : start + BATCH_SIZE])) for start in range(0, len(rows), BATCH_SIZE)]
     labels, probabilities, novelty = list[int](), list[float](), list[float]()
@@ -47,6 +55,7 @@ def answers_of(predictor: Predictor, scenario: Scenario, report: Report) -> Answ
         np.array([scenario.table.images.where(row) for row in rows], object),
         np.array(names, object)[scenario.labels[rows]],
         np.isin(names, predictor.class_names)[scenario.labels[rows]],
+        LearnedImages.of_model(predictor.folder, predictor.description).has(scenario, np.array(rows)),
         np.array(predictor.class_names, object)[labels],
         np.array(probabilities),
         np.array(novelty) if novelty else None,
@@ -86,6 +95,10 @@ def figures(answers: Answers) -> dict[str, Any]:
     }
 
 
+def on_training_images(answers: Answers) -> dict[str, Any]:
+    return {"images": len(answers.truth), "accuracy": _percent(answers.is_right)}
+
+
 def rejections(answers: Answers, share: float, threshold: float) -> dict[str, Any]:
     """In percent: the images that `--reject` withholds, and the accuracy on the known classes' others."""
     assert answers.novelty is not None
@@ -99,8 +112,9 @@ def rejections(answers: Answers, share: float, threshold: float) -> dict[str, An
 
 
 def comparison(now: Answers, earlier: Answers) -> dict[str, Any]:
-    """What changed, on the classes that both models know. The others were added or removed."""
-    both = now.is_known & earlier.is_known
+    """What changed, on images that neither model has learned, of classes that both know."""
+    shared = now.is_known & earlier.is_known
+    both = shared & ~now.is_learned & ~earlier.is_learned
     gained, lost = both & now.is_right & ~earlier.is_right, both & ~now.is_right & earlier.is_right
 
     def change(chosen: np.ndarray) -> dict[str, Any]:
@@ -114,8 +128,8 @@ def comparison(now: Answers, earlier: Answers) -> dict[str, Any]:
 
     return change(both) | {
         "classes": {name: change(now.truth == name) for name in sorted(set(now.truth[both]))},
-        "added": sorted(set(now.truth[now.is_known & ~both])),
-        "removed": sorted(set(earlier.truth[earlier.is_known & ~both])),
+        "added": sorted(set(now.truth[now.is_known & ~shared])),
+        "removed": sorted(set(earlier.truth[earlier.is_known & ~shared])),
         "lost_files": now.files[lost].tolist(),
     }
 

@@ -16,6 +16,13 @@ from orchestration.model.predictor import assess
 
 ONNX = "model.onnx"
 _PREPROCESSING = ("size", "resize", "centre_share", "interpolation", "mean", "std")
+_STEPS = (
+    "turn the image upright by its EXIF orientation",
+    "scale 16-bit or float values to 8 bits, from the [black, white] of their kind in pixel_ranges",
+    "put white under transparency, and convert to RGB",
+    "resize both sides (stretch) or the short-side to round(size / centre_share), and cut out the centre of size",
+    "divide by 255, subtract mean and divide by std",
+)
 _REJECTED_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 
@@ -51,7 +58,8 @@ def write_onnx(exported: ExportedModel, folder: Path) -> None:
     assert program
     metadata = {
         "labels": exported.class_names,
-        "preprocessing": {key: exported.description["preprocessing"][key] for key in _PREPROCESSING},
+        "preprocessing": {key: exported.description["preprocessing"][key] for key in _PREPROCESSING}
+        | {"pixel_ranges": exported.pixel_ranges or {}, "steps": _STEPS},
         "calibrated": calibration.is_fitted,
     }
     if calibration.is_fitted:

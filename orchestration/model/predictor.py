@@ -35,6 +35,7 @@ class Predictor:
     def __init__(self, path: str | os.PathLike[str], overrides: Overrides = ()) -> None:
         exported = ExportedModel(path)
         self.class_names, self.description = exported.class_names, exported.description
+        self.folder, self.pixel_ranges = exported.folder, exported.pixel_ranges
         self.model = exported.restored(overrides)
         self.spare_cores = layout_here(self.model.device.type).spare_cores
         self.calibrated = self.model.calibration.is_fitted
@@ -71,7 +72,7 @@ class Predictor:
     def pixels(self, image: AnyImage, name: str = "The image") -> Tensor:
         """The image as uint8 (3, size, size). Messages call it by its path, or else `name`."""
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else name
-        rgb, preprocessing = opened(image, name), self.description["preprocessing"]
+        rgb, preprocessing = opened(image, name, self.pixel_ranges), self.description["preprocessing"]
         short_side = preprocessing["size"] / preprocessing["centre_share"]
         if preprocessing["resize"] == "short-side" and short_side**2 * max(rgb.size) / min(rgb.size) > MOST_PIXELS:
             raise InputError(f"{name} cannot be read: at {rgb.width} × {rgb.height} pixels it is too narrow to resize")

@@ -23,22 +23,34 @@ class _Model:
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
         """Images, alone, in a list or in a frame's `image` or first column, to a frame of `label` and `probability`."""
         import pandas
-        from mlflow.exceptions import MlflowException
 
-        reject, is_served = (params or {}).get("reject") or None, _is_served()
+        params, is_served = params or {}, _is_served()
+        reject = params.get("reject") or None
         try:
             images = _images_in(model_input)
             if is_served:
                 images = [_sent_bytes(image, number) for number, image in enumerate(images, start=1)]
-            rows = self._predictor.predict(images, reject=reject)
+            rows = self._predictor.predict(images, top_k=params.get("top_k", 1), reject=reject)
         except InputError as error:
             if is_served:  # the server answers any other error with "unexpected error" and a traceback
-                raise MlflowException.invalid_parameter_value(str(error)) from None
+                raise _refusal(str(error)) from None
             raise
         frame = pandas.DataFrame(rows, columns=["label", "probability", *(["novelty"] if reject else [])])
         if reject:  # a column of text would turn None into NaN, which JSON lacks
             frame["label"] = pandas.Series([row["label"] for row in rows], dtype=object)
         return frame
+
+
+def _refusal(reason: str) -> Exception:
+    """Status 400 with the reason alone. The server puts the whole request in front of an error's `message`."""
+    from mlflow.exceptions import MlflowException
+
+    class Refusal(MlflowException):
+        def serialize_as_json(self) -> str:
+            self.message = reason
+            return super().serialize_as_json()
+
+    return Refusal.invalid_parameter_value(reason)
 
 
 def _images_in(model_input: Any) -> list[Any]:

@@ -13,7 +13,6 @@ from orchestration.config.schema import Config
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.model.exported import ExportedModel
-from orchestration.model.integrity import STATE, checksums
 from orchestration.model.updates import Update
 from orchestration.storage.checkpoints import Checkpoints
 from orchestration.storage.folder import Folder
@@ -21,7 +20,7 @@ from orchestration.storage.folder import Folder
 
 def update_key(exported: ExportedModel, update: Update, config: Config) -> str:
     """Identifies the model, the data and the settings."""
-    model = checksums(exported.description, {STATE: exported.folder.read(STATE)})
+    model = exported.checksums
     images = [update.scenario.table.fingerprint, update.images["train"].tolist()]
     return hashlib.sha256(json.dumps([model, images, config.identity()], sort_keys=True).encode()).hexdigest()[:16]
 

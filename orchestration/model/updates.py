@@ -1,7 +1,7 @@
 """Decides how a model takes an update: as a further task of its method, or by its classifier alone."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cl_core.errors import InputError
 from cl_core.methods import find_method
 from orchestration.model.class_names import known_as
 from orchestration.model.exported import ExportedModel
+from orchestration.model.learned_images import LearnedImages
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,31 @@ class Update:
     scenario: Scenario
     """The model's tasks, without images, and then the update if it is a task. Labels are rows."""
     images: dict[str, np.ndarray]
-    """The update's rows of the image table, by split."""
+    """The update's rows of the image table, by split, without those that are counted below."""
     is_task: bool
+    learned_images: LearnedImages
+    """Those of the updated model."""
+    learned_before: int
+    """Training images that the model has learned already, under the same label."""
+    relabelled: list[int]
+    """The training rows that it has learned under another label."""
+    repeated: int
+    """Test images that are training images too, of this update or an earlier one."""
 
 
 def plan_update(exported: ExportedModel, new: Scenario) -> Update:
     """A method's own classes stay in consecutive rows, ahead of any that only the classifier knows."""
     (given,), known = new.tasks, exported.class_names
     arriving = known_as(new.class_names, known)
-    counts = Counter(arriving[label] for label in new.labels[given.rows["train"]])
+    earlier, train = exported.learned_images(), given.rows["train"]
+    as_known = replace(new, labels=_as_rows(new, arriving, dict(zip(known, exported.rows, strict=True))))
+    train = train[~earlier.has_as_labelled(as_known, train)]
+    counts = Counter(arriving[label] for label in new.labels[train])
+    if untaught := [name for name in arriving if name not in known and name not in counts]:
+        raise InputError(f"The new class {untaught[0]!r} has no train image. Add some, or remove the class.")
     added = {name: count for name, count in counts.items() if name not in known}
     updated = {name: count for name, count in counts.items() if name in known}
-    classes = _classes_of_task(exported, len(added), list(updated))
+    classes = _classes_of_task(exported, len(added), list(updated)) if counts else None
     first = exported.row_count if classes is None else exported.tasks[-1].classes.stop
     names = [*known, *added]
     text_of = dict(zip(arriving, new.class_texts, strict=True))
@@ -48,11 +62,32 @@ def plan_update(exported: ExportedModel, new: Scenario) -> Update:
         placed = dict(zip(rows, values, strict=True))
         return [placed.get(row, "") for row in range(exported.row_count + len(added))]
 
-    row_of = dict(zip(names, rows, strict=True))
-    labels = np.array([*map(row_of.__getitem__, arriving), -1])[new.labels]
-    task = [] if classes is None else [Task(len(exported.tasks), classes, {"train": given.rows["train"]}, given.name)]
+    labels = _as_rows(new, arriving, dict(zip(names, rows, strict=True)))
+    task = [] if classes is None else [Task(len(exported.tasks), classes, {"train": train}, given.name)]
     scenario = Scenario(new.table, [*exported.tasks, *task], labels, by_row(names), by_row(texts))
-    return Update(added, updated, names, texts, rows, first, scenario, given.rows, bool(task))
+    learned = earlier.renumbered(dict(zip(exported.rows, rows, strict=False))).including(scenario, train)
+    test = given.rows.get("test", train[:0])
+    repeated = learned.has(scenario, test)
+    return Update(
+        added,
+        updated,
+        names,
+        texts,
+        rows,
+        first,
+        scenario,
+        images=given.rows | {"train": train, "test": test[~repeated]},
+        is_task=bool(task),
+        learned_images=learned,
+        learned_before=len(given.rows["train"]) - len(train),
+        relabelled=train[earlier.has(scenario, train)].tolist(),
+        repeated=int(repeated.sum()),
+    )
+
+
+def _as_rows(new: Scenario, arriving: list[str], row_of: dict[str, int]) -> np.ndarray:
+    """Each image's label as a row of the model's scores, or -1."""
+    return np.array([*(row_of.get(name, -1) for name in arriving), -1])[new.labels]
 
 
 def _classes_of_task(exported: ExportedModel, added: int, updated: list[str]) -> range | None:

@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-from safetensors.torch import load_file
 
 import orchestration
 from orchestration import InputError
@@ -14,6 +13,7 @@ from orchestration.model.exported import ExportedModel
 from orchestration.reporting.groups import gather, run_folders
 from orchestration.reporting.tables import report_tables
 from orchestration.storage.store import Store
+from tests.orchestration.model.pictures import state
 from tests.released.make_fixtures import HERE
 from tests.tiny import assert_identical
 
@@ -102,8 +102,8 @@ def test_a_released_runs_model_is_rebuilt_with_its_tensors():
     with pytest.raises(InputError, match=r"state\.safetensors is damaged"):
         orchestration.export("old", "out")
     orchestration.resume("old")
-    rebuilt = load_file(orchestration.export("old", "out") / "state.safetensors")
-    assert_identical(rebuilt, load_file(released / "model/state.safetensors"))
+    rebuilt = state(orchestration.export("old", "out"))
+    assert_identical({name: rebuilt[name] for name in state(released / "model")}, state(released / "model"))
     assert contents(Path("runs/old/progress.json"))["losses"] == contents(released / "progress.json")["losses"]
 
 
@@ -117,7 +117,7 @@ def test_a_damaged_exported_model_is_refused_by_the_files_name(released, intact)
 
 
 def test_changed_weights_or_class_names_fail_the_checksum_and_a_moved_backbone_does_not():
-    state, file = Path("model/state.safetensors"), Path("model/model.json")
+    weights, file = Path("model/state.safetensors"), Path("model/model.json")
     description = json.loads(file.read_text())
     description["config"]["backbone"]["name"], description["config"]["method"]["temperature"] = "/moved", 3
     file.write_text(json.dumps(description, sort_keys=True))
@@ -126,7 +126,7 @@ def test_changed_weights_or_class_names_fail_the_checksum_and_a_moved_backbone_d
     with pytest.raises(InputError, match=r"model\.json is damaged: it does not match its checksum"):
         ExportedModel("model")
     file.write_text(json.dumps(description))
-    state.write_bytes(state.read_bytes()[:-512] + bytes(512))
+    weights.write_bytes(weights.read_bytes()[:-512] + bytes(512))
     with pytest.raises(InputError, match=r"state\.safetensors is damaged: it does not match its checksum"):
         ExportedModel("model")
 

@@ -13,7 +13,15 @@ from orchestration import InputError
 from orchestration.storage.outputs import new_folder
 from tests.digit_folders import NAMES, write_digits
 
-MODEL_FILES = ["MLmodel", "README.md", "model.json", "python_env.yaml", "requirements.txt", "state.safetensors"]
+MODEL_FILES = [
+    "MLmodel",
+    "README.md",
+    "learning.safetensors",
+    "model.json",
+    "python_env.yaml",
+    "requirements.txt",
+    "state.safetensors",
+]
 
 
 @contextmanager
@@ -47,7 +55,7 @@ def test_a_full_disk_leaves_every_output_as_it_was(monkeypatch, capsys):
         lambda: orchestration.export("a", "out"),
         lambda: orchestration.export("a", "empty"),
         lambda: orchestration.learn("model", data, out="out"),
-        lambda: orchestration.predict("model", data, top_k=4, csv="labels.csv"),
+        lambda: orchestration.predict("model", data, top_k=4, csv="labels.csv", overwrite=True),
         lambda: orchestration.report("s", out="report"),
     ]:
         with pytest.raises(InputError, match="cannot be written, and is as it was"), no_file_beyond(1000):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from safetensors.torch import load_file
 
 from cl_core.seeding import random_for
 from tests.cl_core.methods.cases import NEEDS
@@ -37,6 +38,11 @@ def write_pictures(folder, names, count, tests=0):
             pixels = COLOURS[name] + random.integers(-20, 20, 3) + random.integers(-20, 20, (32, 32, 3))
             Image.fromarray(pixels.astype(np.uint8)).save(file)
     return folder
+
+
+def state(model):
+    """The tensors of both of a model's files."""
+    return {name: value for file in Path(model).glob("*.safetensors") for name, value in load_file(file).items()}
 
 
 def contents(folder):

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from safetensors.torch import load_file
 
 import orchestration
 from cl_core.data.scenario import load_scenario
@@ -16,6 +15,7 @@ from orchestration.tracking.backend import import_mlflow
 from tests.cl_core.methods.cases import NEEDS
 from tests.commands import Tracked
 from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
+from tests.orchestration.model.pictures import contents, state, write_pictures
 from tests.shallow import shallow
 from tests.tiny import assert_identical, tiny_config
 
@@ -42,15 +42,15 @@ def test_three_tasks_then_export_then_learn_give_the_unbroken_four_task_model(me
     unbroken = train("four", NAMES, method, changes)
     train("three", NAMES[:6], method, changes)
     old = orchestration.export("three", "old")
-    before = {file.name: file.read_bytes() for file in old.iterdir()}
+    before = contents(old)
     shutil.rmtree("three")
     shutil.rmtree("runs/three")
 
     described = orchestration.learn(old, write_digits("new images", NAMES[6:]), out="new")
-    assert_identical(load_file("new/state.safetensors"), load_file("runs/four/model/state.safetensors"))
+    assert_identical(state("new"), state("runs/four/model"))
     assert described["class_names"] == [name for task in unbroken["tasks"] for name in task]
     assert [task["test_accuracy"] for task in described["tasks"]] == [None] * 3 + unbroken["accuracy_matrix"][-1][-1:]
-    assert {file.name: file.read_bytes() for file in old.iterdir()} == before
+    assert contents(old) == before
 
     rows = orchestration.predict("new", "four/test")
     correct = [row["label"] == Path(row["path"]).parent.name for row in rows]
@@ -62,9 +62,10 @@ def test_learn_refuses_what_it_cannot_add_and_writes_nothing():
     train("two", NAMES[:4], "coda-prompt", {"classifier": "own"})
     orchestration.export("two", "old")
     write_digits("more", NAMES[4:6])
+    Path(write_pictures("known", ["red"], 2), "red").rename(Path("known", NAMES[0]))
     for data, changes, out, message in [
         ("more", [], "new", "full"),
-        ("two", [], "new", "knows .* already"),
+        ("known", [], "new", "knows .* already"),
         ("more", [], "old", "exists already"),
         ("more", ["backbone.image_size=16"], "new", "backbone.image_size is part of the model"),
         (write_digits("one", NAMES[4:5]), [], "new", "add two or more at once"),
@@ -72,7 +73,7 @@ def test_learn_refuses_what_it_cannot_add_and_writes_nothing():
     ]:
         with pytest.raises(InputError, match=message):
             orchestration.learn("old", data, changes, out=out)
-    assert sorted(path.name for path in Path().iterdir()) == ["faults", "more", "old", "one", "runs", "two"]
+    assert sorted(path.name for path in Path().iterdir()) == ["faults", "known", "more", "old", "one", "runs", "two"]
 
 
 def test_predict_writes_the_top_classes_as_inert_csv_and_names_what_it_cannot_read():

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -24,7 +25,7 @@ import orchestration
 from orchestration import InputError
 from orchestration.tracking.backend import import_mlflow
 from tests.commands import start, wait_until
-from tests.orchestration.model.pictures import KNOWN, write_pictures
+from tests.orchestration.model.pictures import KNOWN, contents, write_pictures
 from tests.released.make_fixtures import HERE
 
 
@@ -55,7 +56,7 @@ def timm_folder(folder):
 
 def transformers_folder(folder):
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
-    (folder / "config.json").write_text(json.dumps({"model_type": "vit", **sizes}))
+    (folder / "config.json").write_text(json.dumps({"model_type": "vit", "_name_or_path": str(folder), **sizes}))
     (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": 0.1, "image_std": 0.2}))
     return {"backbone.name": str(folder)}
 
@@ -65,10 +66,11 @@ def test_a_standalone_model_predicts_and_learns_after_its_backbone_is_gone(backb
     (source := tmp_path / "source").mkdir()
     model = trained("nearest-mean", **backbone(source))
     expected = orchestration.predict(model, files, top_k=4)
-    orchestration.export(model, "alone", standalone=True)
+    orchestration.export(model, "alone", standalone=True, with_learning=True)
     shutil.rmtree(source)
-    with pytest.raises(InputError, match="source"):
-        orchestration.predict(model, files)
+    assert orchestration.predict(model, files, top_k=4) == expected  # a plain export takes a local backbone along
+    for content in (contents(model) | contents("alone")).values():
+        assert bytes(tmp_path.parent) not in content
     assert orchestration.predict(Path("alone").rename("moved"), files, top_k=4) == expected
 
     orchestration.learn("moved", write_pictures("new", ["teal"], 3), out="later")
@@ -97,7 +99,31 @@ def test_onnx_runtime_gives_our_answers_from_the_files_own_labels_and_preprocess
         orchestration.predict("out", files)
     )
     assert list(novelty > stated["novelty_thresholds"]["0.05"]) == [row["label"] is None for row in expected]
-    assert torch.__path__[0].encode() not in Path("out/model.onnx").read_bytes()
+    for folder in (torch.__path__[0], Path(orchestration.__file__).parents[1], Path.cwd().parent):
+        assert os.fsencode(folder) not in b"".join(contents("out").values())
+    assert not Path("out/learning.safetensors").exists()
+
+
+def test_the_manuals_onnx_example_answers_as_predict_does(trained, capsys):
+    resizing = {"images.resize": "short-side", "images.centre_share": 0.875, "images.interpolation": "bilinear"}
+    model = trained("nearest-mean", **resizing, **{"data.white_level": 1000})
+    orchestration.export(model, "shipped", onnx=True)
+    manual = (Path(__file__).parents[3] / "docs/models.md").read_text()
+    (example,) = [code for code in re.findall(r"```python\n(.*?)```", manual, re.S) if "onnxruntime" in code]
+    noise, tags = np.random.default_rng(0).integers(0, 256, (45, 70, 4), np.uint8), Image.Exif()
+    tags[274] = 6
+    Path("unsorted").mkdir()
+    for pixels, options in [
+        (noise[:, :, :3], {"format": "JPEG", "exif": tags}),
+        (noise, {"format": "PNG"}),
+        (noise[:, :, 0].astype(np.uint16) * 3, {"format": "PNG"}),
+        (noise[:, :, 0].astype(np.float32), {"format": "TIFF"}),
+    ]:
+        Image.fromarray(pixels).save("unsorted/1.jpg", **options)
+        exec(example, found := {})
+        predictor = orchestration.load("shipped")
+        assert np.array_equal(found["image"], predictor.pixels("unsorted/1.jpg").permute(1, 2, 0))
+        assert capsys.readouterr().out.split()[-2] == predictor.predict("unsorted/1.jpg")[0]["label"]
 
 
 def test_mlflow_sees_a_signature_and_requirements_and_python_may_still_pass_anything(trained, files):
@@ -137,6 +163,37 @@ def test_no_form_of_request_opens_a_path(released, trained, files):
     for request in [*forms(str(files[2].resolve())), *forms(encoded(bytes(files[2].resolve())))]:
         with pytest.raises(mlflow.MlflowException, match=r"not base64|not an image|binary|Failed to convert|dtype"):
             invocations(*request, model, model.metadata.get_input_schema())
+
+
+def test_a_served_model_takes_top_k_and_does_not_echo_a_bad_request(trained, files):
+    mlflow = import_mlflow()
+    from mlflow.pyfunc.scoring_server import invocations
+
+    model = mlflow.pyfunc.load_model(folder := trained())
+
+    def post(body):
+        return invocations(json.dumps(body), "application/json", model, model.metadata.get_input_schema())
+
+    reply = post({"inputs": [encoded(files[0].read_bytes())], "params": {"top_k": 3}})
+    expected = orchestration.predict(folder, files[0], top_k=3)
+    assert labels_of(json.loads(reply.response)["predictions"]) == labels_of(expected)
+    for secret in ("secret!", encoded(b"secret")):
+        for body in [
+            {"inputs": [secret]},
+            {"inputs": {"image": [secret]}},
+            {"inputs": [[secret, 1]]},
+            {"instances": [{"image": secret}]},
+            {"instances": [{"other": secret}]},
+            {"dataframe_records": [{"image": secret}]},
+            {"dataframe_split": {"columns": ["image"], "data": [[secret]]}},
+            {"dataframe_split": [secret]},
+            {"other": secret},
+            [secret],
+        ]:
+            with pytest.raises(mlflow.MlflowException) as refusal:
+                post(body)
+            assert refusal.value.get_http_status_code() == 400
+            assert not re.search(f"secret|{secret}", refusal.value.serialize_as_json())
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from PIL import Image
 
 import orchestration
 from orchestration import InputError, Interrupted
@@ -13,7 +13,7 @@ from orchestration.cli import main
 from orchestration.model.class_names import name_warnings
 from orchestration.model.resuming import UpdateListener
 from tests.digit_folders import NAMES, write_digits
-from tests.orchestration.model.pictures import KNOWN, contents, write_pictures
+from tests.orchestration.model.pictures import KNOWN, contents, state, write_pictures
 from tests.released.make_fixtures import HERE
 from tests.tiny import assert_identical
 
@@ -24,10 +24,6 @@ def perennial(line):
     with pytest.raises(SystemExit) as end:
         main(line.split())
     assert end.value.code == 0
-
-
-def state(model):
-    return load_file(f"{model}/state.safetensors")
 
 
 def accuracies(model, data):
@@ -128,15 +124,68 @@ def test_what_cannot_be_done_is_refused_with_the_reason_and_writes_nothing(train
     assert {path.name for path in Path().iterdir()} == {"faults", model, one, known}
 
 
-def test_only_large_classes_give_images_to_a_test_split_unless_asked(trained, capsys):
-    model = trained("nearest-mean")
+def test_every_image_is_learned_but_those_of_the_users_own_test_split(trained, capsys):
+    limits = {"data.train_per_class": 4, "data.test_per_class": 1, "data.validation": 0.25}
+    model = trained("nearest-mean", classifier="gaussian", **limits)
     write_pictures("new", ["teal"], 5)
     write_pictures("new", ["white"], 30)
-    update = orchestration.learn(model, "new", out="a")["updates"][-1]
-    assert (update["added"], update["test_accuracy"]) == ({"teal": 5, "white": 24}, 100)
-    assert "29 train, 6 test" in capsys.readouterr().out
-    update = orchestration.learn(model, "new", ["data.test_share=0.2"], out="b")["updates"][-1]
-    assert update["added"] == {"teal": 4, "white": 24}
+    update = orchestration.learn(model, "new", out="all")["updates"][-1]
+    assert (update["added"], update["test_accuracy"]) == ({"teal": 5, "white": 30}, None)
+    assert state("all")["classifier.counts"].tolist() == [3, 3, 3, 3, 5, 30]
+    update = orchestration.learn(model, "new", ["data.test_share=0.2"], out="cut")["updates"][-1]
+    assert (update["added"], update["test_images"]) == ({"teal": 4, "white": 24}, 7)
+
+    write_pictures("split", ["teal"], 5, 2)
+    write_pictures("split/val", ["teal"], 3)
+    write_pictures("split/test", ["red"], 2)
+    shutil.copy("split/train/teal/0.png", "split/test/teal/again.png")
+    capsys.readouterr()
+    assert orchestration.learn(model, "split", out="three")["updates"][-1]["added"] == {"teal": 8}
+    output = capsys.readouterr().out
+    assert "4 test images of 2 classes, choosing among all 5: 100.00" in output
+    assert "no test image of 3 classes" in output
+    assert "left out the validation" not in output
+    assert "100.00 on 4 images of 2 classes, without 1 training image" in Path("three/README.md").read_text()
+
+
+def test_an_override_lasts_for_one_command(trained):
+    model, data = trained("nearest-mean"), write_pictures("new", ["teal", "white"], 6)
+    changes = {"data.train_per_class": 2, "train.lr": 0.5, "images.augment": ["jitter"]}
+    first = orchestration.learn(model, data, changes, out="first")
+    assert first["config"] == json.loads(Path(model, "model.json").read_text())["config"]
+    assert first["updates"][-1]["overrides"] == changes
+    assert orchestration.learn("first", data, out="second")["updates"][-1]["updated"] == {"teal": 4, "white": 4}
+
+
+def test_an_image_is_learned_once_whatever_its_name_and_format(trained, capsys):
+    model = trained()
+    orchestration.learn(model, write_pictures("photos", KNOWN, 8, 2), out="same")  # the run's own images
+    assert "Nothing changed: the model has already learned these 32 images" in capsys.readouterr().out
+    assert sorted(contents("same").values()) == sorted(contents(model).values())
+
+    orchestration.learn(model, write_pictures("new", ["teal"], 3), out="first")
+    Image.open("new/teal/0.png").save("new/teal/converted.bmp")
+    orchestration.learn("first", "new", out="second")
+    assert_identical(state("second"), state("first"))
+    write_pictures("new", ["teal"], 5)
+    assert orchestration.learn("second", "new", out="third")["updates"][-1]["updated"] == {"teal": 2}
+    assert "Passed over 4 images" in capsys.readouterr().out
+
+
+def test_known_images_are_learned_under_a_new_label_and_after_their_class_was_removed(trained, capsys):
+    orchestration.learn(trained("nearest-mean"), write_pictures("new", ["teal"], 3), out="first")
+    shutil.copytree("new/teal", "corrected/green")
+    assert orchestration.learn("first", "corrected", out="second")["updates"][-1]["updated"] == {"green": 3}
+    assert "Learned 3 images under a new label" in capsys.readouterr().out
+    orchestration.remove_classes("first", "teal", out="less")
+    assert state("less")["images.labels"].unique().tolist() == [0, 1, 2, 3]
+    assert orchestration.learn("less", "new", out="again")["updates"][-1]["added"] == {"teal": 3}
+
+
+def test_known_images_follow_their_class_when_a_task_is_put_ahead_of_it(trained):
+    orchestration.learn(trained("linear-probe"), write_pictures("one", ["black"], 3), out="first")
+    orchestration.learn("first", write_pictures("two", ["teal", "white"], 3), out="second")
+    assert len(orchestration.learn("second", "one", out="third")["updates"]) == 2
 
 
 def test_names_that_nearly_match_are_warned_of(trained, capsys):
@@ -170,6 +219,7 @@ def test_an_interrupted_update_continues_to_the_same_model(trained, monkeypatch,
             orchestration.learn(model, data, changes, out="out")
     assert "unfinished update with another model, data or settings is discarded" in capsys.readouterr().out
     assert not Path("out").exists()
+    Path("out").mkdir()
     orchestration.learn(model, data, out="out")
     assert "Resuming at step 2 of 4" in capsys.readouterr().out
     assert steps == [1, 2, 1, 2, 3, 4]
@@ -198,7 +248,6 @@ def test_a_model_of_the_first_release_takes_every_update_and_says_that_it_is_not
 
 def test_a_model_can_be_told_to_keep_no_images_features(trained):
     model, data = trained(), write_pictures("new", ["teal"], 3)
-    assert "the features of 32 images" in Path(model, "README.md").read_text()
     orchestration.learn(model, data, ["calibration.samples=0"], out="bare")
     assert not [name for name in state("bare") if name.startswith("calibration.")]
     with pytest.raises(InputError, match=r"calibration\.samples is 0"):

@@ -2,7 +2,10 @@
 
 import csv
 import io
+import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,14 +46,14 @@ def test_an_image_that_would_fill_the_memory_in_resizing_is_refused(trained):
 
 
 def test_rejecting_withholds_strangers_labels_and_adds_a_column(trained, capsys):
-    model, photos = trained(), write_pictures("photos", [*KNOWN, "black", "purple"], 10)
+    model, photos = trained(), write_pictures("mixed", [*KNOWN, "black", "purple"], 10)
     plain = orchestration.predict(model, photos, csv="labels.csv")
     assert (
         list(plain[0]) == Path("labels.csv").read_text().splitlines()[0].split(",") == ["path", "label", "probability"]
     )
     assert "not calibrated" not in capsys.readouterr().err
 
-    rows = orchestration.predict(model, photos, reject=0.05, csv="labels.csv")
+    rows = orchestration.predict(model, photos, reject=0.05, csv="labels.csv", overwrite=True)
     known, strange = ([row for row in rows if (Path(row["path"]).parent.name in KNOWN) == side] for side in (1, 0))
     assert min(row["novelty"] for row in strange) > max(row["novelty"] for row in known)
     assert {row["label"] for row in strange} == {None}
@@ -94,7 +97,7 @@ def test_evaluating_finds_misfiled_images_and_counts_unknown_classes_apart(train
 def test_a_comparison_names_the_images_that_an_update_lost(trained):
     model, data = trained(), write_pictures("data", KNOWN, 3)
     orchestration.remove_classes(model, "blue", out="less")
-    shutil.copytree("data/red", "new/crimson")
+    Path(write_pictures("new", ["red"], 8), "red").rename("new/crimson")
     orchestration.learn("less", "new", out="later")
     stolen = [
         row["path"] for row in orchestration.predict("later", Path("data/red").resolve()) if row["label"] != "red"
@@ -104,6 +107,116 @@ def test_a_comparison_names_the_images_that_an_update_lost(trained):
     assert (change["images"], change["gained"], change["removed"]) == (9, 0, ["blue"])
     assert change["accuracy_before"] - change["accuracy_now"] == pytest.approx(100 * len(stolen) / 9)
     assert change["classes"]["red"]["lost"] == len(stolen)
+
+
+def test_training_images_are_left_out_of_the_figures_and_counted_apart(trained, capsys):
+    model = trained()
+    write_pictures("photos", KNOWN, 8, 2)  # the run's own images
+    figures = orchestration.evaluate(model, "photos/train")
+    assert (figures["accuracy"], figures["images"]) == (None, 0)
+    assert figures["training_images"] == {"images": 32, "accuracy": 100, "complete": True}
+    assert "Left out of all figures: 32 images" in capsys.readouterr().out
+
+    orchestration.learn(model, write_pictures("more", ["red"], 3), out="later")
+    shutil.copytree("more/red", "photos/test/red", dirs_exist_ok=True)
+    shutil.copy("photos/train/blue/0.png", "photos/test/green/misfiled.png")
+    figures = orchestration.evaluate(model, "photos", against="later")
+    assert (figures["accuracy"], figures["images"], figures["against"]["images"]) == (100, 11, 8)
+    Path(model, "learning.safetensors").unlink()
+    assert not orchestration.evaluate(model, "photos")["training_images"]["complete"]
+
+
+def test_the_card_leaves_out_test_images_that_repeat_training_images(trained):
+    write_pictures("leaky", KNOWN, 4, 1)
+    shutil.copytree("leaky/train", "leaky/test", dirs_exist_ok=True)
+    Path("leaky/test/blue/4.png").rename("leaky/test/red/misfiled.png")
+    model = trained("nearest-mean", **{"data.source": str(Path("leaky").resolve()), "data.tasks": 1})
+    assert "75.00 on 4 images, without 16 training images" in Path(model, "README.md").read_text()
+
+
+def test_a_file_with_other_contents_is_replaced_only_on_request(trained):
+    model, data = trained("nearest-mean"), write_pictures("data", KNOWN, 9)
+    for file, command in {
+        Path("labels.csv"): lambda **flags: orchestration.predict(model, data, csv="labels.csv", **flags),
+        Path("figures.json"): lambda **flags: orchestration.evaluate(model, data, json="figures.json", **flags),
+    }.items():
+        command()
+        written = file.read_bytes()
+        command()
+        for corrected in (written.replace(b"blue", b"navy"), b"gold".join(written.rsplit(b"yellow", 1))):
+            file.write_bytes(corrected)
+            with pytest.raises(InputError, match="--overwrite"):
+                command()
+            assert file.read_bytes() == corrected
+        command(overwrite=True)
+        assert file.read_bytes() == written
+
+
+def test_the_table_of_predictions_has_a_header(trained, capsys):
+    model = trained("nearest-mean")
+    capsys.readouterr()
+    orchestration.predict(model, write_pictures("one", ["red"], 1))
+    lines = [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+    assert lines == [["path", "label"], ["one/red/0.png", "red"]]
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["blue", "red", "yellow"], "3 `class_names` for 4 classes"),
+        ([*KNOWN, "teal"], "5 `class_names` for 4 classes"),
+        (["blue", "red", "red", "yellow"], "'red' twice"),
+        (["blue", " ", "red", "yellow"], "an empty name at position 2"),
+    ],
+)
+def test_a_class_may_be_renamed_by_hand_but_not_deleted_repeated_or_emptied(names, cause, trained):
+    model, data = trained("nearest-mean"), write_pictures("data", ["blue"], 1)
+    description = json.loads((file := Path(model, "model.json")).read_text())
+    del description["checksums"]
+    file.write_text(json.dumps(description | {"class_names": names}))
+    for command in [
+        lambda: orchestration.predict(model, data),
+        lambda: orchestration.learn(model, data, out="out"),
+        lambda: orchestration.export(model, "out"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            command()
+    file.write_text(json.dumps(description | {"class_names": ["navy", *KNOWN[1:]]}))
+    assert orchestration.predict(model, data)[0]["label"] == "navy"
+
+
+def test_a_model_reads_deep_images_in_the_range_that_it_learned(trained):
+    def write(folder, levels):
+        for name, level in levels.items():
+            Path(folder, name).mkdir(parents=True)
+            for number in range(5):
+                values = np.random.default_rng([level, number]).normal(level, 5, (32, 32))
+                Image.fromarray(values.astype(np.uint16)).save(f"{folder}/{name}/{number}.png")
+        return str(Path(folder).resolve())
+
+    model = trained("nearest-mean", **{"data.source": write("scans", {"dim": 200, "lit": 3200}), "data.tasks": 1})
+    dim = write("checked", {"dim": 201})  # by their own range, these would be as bright as the lit ones
+    assert {row["label"] for row in orchestration.predict(model, dim)} == {"dim"}
+    assert orchestration.evaluate(model, dim)["accuracy"] == 100
+    assert orchestration.learn(model, dim, out="later")["preprocessing"]["pixel_ranges"] == {"integer": [0, 4095]}
+    with pytest.raises(InputError, match="white_level is part of the model"):
+        orchestration.learn(model, dim, ["data.white_level=255"], out="other")
+
+
+def test_bad_paths_are_refused_before_pytorch_is_imported(trained):
+    model, data = trained("nearest-mean"), write_pictures("data", ["red"], 1)
+    program = f"""
+import sys, pytest
+from orchestration import InputError, evaluate, export, learn, load, predict, remove_classes
+out = dict(out="out")
+for model, data in [("gone", "{data}"), ("{model}", "gone"), ("m" * 300, "{data}")]:
+    for command, flags in [(predict, {{}}), (evaluate, {{}}), (learn, out), (remove_classes, out)]:
+        pytest.raises(InputError, command, model, data, **flags)
+pytest.raises(InputError, learn, "{model}", "{data}", out="{data}")
+pytest.raises(InputError, load, "gone")
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_the_calibration_error_weighs_each_bins_gap_by_its_images():
