@@ -77,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
     predict = command("predict", "Label images with an exported model.")
     predict.add_argument("model", metavar="DIR")
-    predict.add_argument("images", metavar="IMAGES", nargs="+", help="files or folders")
+    predict.add_argument("images", metavar="IMAGES", nargs="+", help="files, folders or manifests")
     predict.add_argument("--top-k", type=int, default=1, metavar="K", help="classes per image (default: 1)")
     _add_reject(predict)
     predict.add_argument("--csv", metavar="FILE", help="write the labels there instead of printing them")

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cl_core.data.indexing.walking import UNDECODED_IMAGES, walk
+from cl_core.data.sources.listing import is_manifest
+from cl_core.data.sources.manifest import images_listed_in
 from cl_core.data.text import printable
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides
@@ -35,7 +37,7 @@ def predict(
     csv: AnyPath | None = None,
     overwrite: bool = False,
 ) -> list[dict[str, Any]]:
-    """Label the images in files and folders: `top_k` rows of `path`, `label` and `probability` each, best first.
+    """Label the images in files, folders and manifests: `top_k` rows of `path`, `label` and `probability` each, best first.
 
     With `reject`, rows also have `novelty`, and the label is None where an image is stranger than all but about that
     share of the known classes' images. Images that cannot be read raise `InputError` once all others are written.
@@ -102,6 +104,8 @@ def _files(given: AnyPath) -> list[Path]:
     path = Path(given)
     if not os.access(path, os.F_OK):
         raise InputError(f"{given} does not exist.")
+    if is_manifest(path):
+        return images_listed_in(path)
     if not path.is_dir():
         return [path]
     tree = walk(path)

@@ -4,12 +4,10 @@ import base64
 import hashlib
 import io
 import zipfile
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 
-import cl_core
-import orchestration
-
+_PACKAGES = ("cl_core", "orchestration")
 _SHIPPED = (".py", ".yaml", ".html", ".typed")
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: perennial\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
@@ -20,10 +18,8 @@ def own_wheel() -> dict[str, bytes]:
         installed = metadata.distribution("perennial")
     except metadata.PackageNotFoundError:
         return {}
-    stem, folders = (
-        f"perennial-{installed.version}",
-        (Path(package.__path__[0]) for package in (cl_core, orchestration)),
-    )
+    stem = f"perennial-{installed.version}"
+    folders = [Path(import_module(package).__path__[0]) for package in _PACKAGES]
     files = {
         file.relative_to(folder.parent).as_posix(): file.read_bytes()
         for folder in folders

@@ -152,6 +152,17 @@ def test_a_file_with_other_contents_is_replaced_only_on_request(trained):
         assert file.read_bytes() == written
 
 
+def test_a_manifest_is_labelled_and_the_labels_are_learned_back_as_the_same_classes(trained):
+    for colour, name in {"teal": "=cmd", "white": "'=cmd"}.items():
+        Path(write_pictures("odd", [colour], 3), colour).rename(Path("odd", name))
+    orchestration.learn(trained("nearest-mean"), "odd", out="model")
+    write_pictures("unsorted", ["teal", "white"], 1)
+    Path("unsorted/list.csv").write_text("path\nwhite/0.png\nteal/0.png\n")
+    rows = orchestration.predict("model", "unsorted/list.csv", csv="labels.csv")
+    assert [row["label"] for row in rows] == ["'=cmd", "=cmd"]
+    assert orchestration.learn("model", "labels.csv", out="later")["updates"][-1]["updated"] == {"=cmd": 1, "'=cmd": 1}
+
+
 def test_the_table_of_predictions_has_a_header(trained, capsys):
     model = trained("nearest-mean")
     capsys.readouterr()
