@@ -153,7 +153,8 @@ def _class_holds_the_images(
         and not any(len(way) > 1 and says_nothing(way[-1]) for way in ways)
     )
     if not is_clear:
-        shallow, deep = ("/".join(choose(sorted(places), key=len)) for choose in (min, max))
+        ordered = sorted(sorted(places), key=len)
+        shallow, deep = "/".join(ordered[0]), "/".join(ordered[-1])
         raise InputError(
             f"{tree.root} has images at different depths, in {shallow} and in {deep}. Say which level names the "
             f"class, such as data.folders={'/'.join([*above, 'class'])}, or {'/'.join([*above, _ANY, 'class'])} "

@@ -116,14 +116,15 @@ class FileFinder:
             contents = {pair for found in self._by_ending.values() for pair in found if pair[0] in folders}
             sizes = Counter(folder for folder, _ in contents)
             folders = {folder for folder in folders if sizes[folder] == most} or folders
-        chosen = {}
+        chosen: dict[str, str] = {}
         for path, found in fits.items():
             files = [file for folder, file in found if folder in folders]
             if len(files) > 1:
                 raise NotAManifest(
                     f"{self._manifest} lists {path}, which may be {files[0]} or {files[1]}. Write the paths in full."
                 )
-            chosen |= dict.fromkeys([path], files[0]) if files else {}
+            if files:
+                chosen[path] = files[0]
         return chosen
 
 
