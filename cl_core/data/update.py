@@ -50,9 +50,9 @@ def image_digests(table: ImageTable, rows: np.ndarray) -> np.ndarray:
 
     The first outlasts a change of format or metadata, and the second one of decoder.
     """
-    store, digests = table.images, getattr(table, "digests", None)
-    if isinstance(store, EncodedStore) and store.checksums is not None:
-        return np.stack([found[rows] for found in (digests, store.checksums) if found is not None], 1).view(np.int64)
+    store = table.images
+    if isinstance(store, EncodedStore) and table.digests is not None and store.checksums is not None:
+        return np.stack([table.digests[rows], store.checksums[rows]], axis=1).view(np.int64)
     pixels = b"".join(hashlib.sha256(store.open(row).tobytes()).digest()[:8] for row in rows.tolist())
     return np.frombuffer(pixels, "<i8").reshape(-1, 1)
 

@@ -37,7 +37,7 @@ def predict(
     csv: AnyPath | None = None,
     overwrite: bool = False,
 ) -> list[dict[str, Any]]:
-    """Label the images in files, folders and manifests: `top_k` rows of `path`, `label` and `probability` each, best first.
+    """Label files, folders and manifests: for each image, `top_k` rows of `path`, `label` and `probability`.
 
     With `reject`, rows also have `novelty`, and the label is None where an image is stranger than all but about that
     share of the known classes' images. Images that cannot be read raise `InputError` once all others are written.

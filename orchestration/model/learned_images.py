@@ -54,7 +54,7 @@ class LearnedImages:
 
     def has(self, scenario: Scenario, rows: np.ndarray) -> np.ndarray:
         """Whether each of these images was learned, under any label."""
-        return np.isin(image_digests(scenario.table, rows), self.pairs[:, 0]).any(1)
+        return np.isin(image_digests(scenario.table, rows), self.pairs[:, 0]).sum(1) > 0
 
     def has_as_labelled(self, scenario: Scenario, rows: np.ndarray) -> np.ndarray:
         """Whether each was learned under the label that it has in the scenario."""

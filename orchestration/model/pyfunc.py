@@ -4,6 +4,7 @@ import base64
 import binascii
 import os
 import re
+import sys
 import traceback
 from functools import cache
 from typing import Any
@@ -14,6 +15,7 @@ from orchestration.model.predictor import Predictor
 
 _TEXT = re.compile(rb"[A-Za-z0-9+/=\r\n]+|[ -~]+")
 """Base64, or one printable line, such as a path. No image file is either."""
+_LONGEST_ERROR = 600
 
 
 class _Model:
@@ -96,6 +98,25 @@ def _let_our_inputs_pass() -> None:
     mlflow.pyfunc._enforce_schema = enforce_for_others  # type: ignore[attr-defined]
 
 
+@cache
+def _shorten_errors_of(server: Any) -> None:
+    """The server quotes a request that it cannot parse, whatever its size, before the model sees it."""
+    from mlflow.exceptions import MlflowException
+
+    answer = server.invocations
+
+    def invocations(*arguments: Any) -> Any:
+        try:
+            return answer(*arguments)
+        except MlflowException as error:
+            error.message = error.message.partition("\nInput: ")[0][:_LONGEST_ERROR]
+            raise
+
+    server.invocations = invocations
+
+
 def _load_pyfunc(path: str) -> _Model:
+    if server := sys.modules.get("mlflow.pyfunc.scoring_server"):
+        _shorten_errors_of(server)
     _let_our_inputs_pass()
     return _Model(path)

@@ -223,9 +223,11 @@ def test_a_real_server_answers_images_refuses_a_path_and_outlives_bad_ones(train
             ({"json": {"inputs": [str(files[0].resolve())]}}, "opens no path"),
             ({"json": {"inputs": [encoded(files[0].read_bytes()), encoded(b"text")]}}, "Image 2 cannot be read"),
             ({"json": {"inputs": [encoded(huge.getvalue())]}}, "more than the limit"),
+            ({"data": '{"inputs": ["secret', "headers": {"Content-Type": "application/json"}}, "valid JSON"),
         ]:
             reply = post(**request)
             assert (reply.status_code, message in reply.json()["message"]) == (400, True), reply.text
+            assert len(reply.text) < 400 and "secret" not in reply.text
         images = [{"image": encoded(file.read_bytes())} for file in [*files, stranger]]
         assert labels_of(post(json={"dataframe_records": images[:4]}).json()["predictions"]) == KNOWN
         reply = post(json={"dataframe_records": images, "params": {"reject": 0.05}})
