@@ -4,7 +4,7 @@ import json as json_format
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cl_core.data.sources import READING, open_for_model
+from cl_core.data.sources import READING, open_for_model, require_source
 from cl_core.data.text import counted, printable, some
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides, override_layer
@@ -12,7 +12,6 @@ from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.model.class_names import name_warnings
 from orchestration.model.integrity import LEARNING, find_model
-from orchestration.model.paths import require_source
 from orchestration.storage.outputs import AnyPath, replace_file, require_replaceable
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cl_core.data.sources import open_for_model
+from cl_core.data.sources import open_for_model, require_source
 from cl_core.data.text import counted, printable, some
 from orchestration.config.layers import Overrides, override_layer
 from orchestration.console.progress_bar import ProgressBar
@@ -11,7 +11,6 @@ from orchestration.console.terminal import Terminal
 from orchestration.model.card import describe_update
 from orchestration.model.class_names import name_warnings
 from orchestration.model.integrity import find_model
-from orchestration.model.paths import require_source
 from orchestration.storage.outputs import AnyPath, new_folder, unfinished_work
 
 if TYPE_CHECKING:

@@ -4,15 +4,8 @@ import os
 from pathlib import PurePath
 from typing import Any
 
-from cl_core.data.sources import _existing, _name_of
-
 LOCAL = "(local)"
 """Stands in for a path."""
-
-
-def require_source(source: str) -> None:
-    if not _name_of(source):
-        _existing(source)
 
 
 def without_paths(value: Any) -> Any:
