@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -17,10 +18,14 @@ from cl_core.models.adapters import qkv_layers
 from cl_core.models.backbone import Backbone
 from cl_core.transfers import DeviceCopies
 
+_COMPONENTS = 50
+
 
 class PGPSettings(DualPromptSettings):
     energy: Annotated[float, Field(ge=0, lt=1)] = 0.5
     """ε: the share of a task's query energy that is closed to later tasks. 0 gives DualPrompt."""
+    directions: Literal["official", "queries"] = "queries"
+    """What V is built from: each image's PCA scores, as in the `official` implementation, or all `queries`."""
 
 
 class PGP(DualPrompt):
@@ -49,23 +54,57 @@ class PGP(DualPrompt):
         yield
 
     def end_task(self, task: Task, work: TaskWork) -> None:
-        totals, energy = work.sum_over_task(self.query_products, augmented=True), self.settings.energy
+        if self.settings.directions == "official":
+            totals = self.score_products(task, work)
+        else:
+            totals = work.sum_over_task(self.query_products, augmented=True)
+        energy = self.settings.energy
         self.kept = work.compute_once(
             lambda: {name: grown(totals[name], basis, energy, not task.index) for name, basis in self.kept.items()}
         )
 
+    def score_products(self, task: Task, work: TaskWork) -> dict[str, Tensor]:
+        """By basis name: RRᵀ, where R holds the PCA scores of D random images' queries. A smaller task's repeat."""
+        width, rows = self.backbone.width, task.rows["train"]
+        drawn = rows[torch.randperm(len(rows))[:width].numpy()].tolist()
+
+        def measure(name: str, batch: Batch) -> dict[str, Tensor]:
+            return {name: self.queries(batch)[name]}
+
+        products = {}
+        for name in self.kept:  # a pass for each, since one block's queries take 465 MB on ViT-B/16
+            queries = work.collect(partial(measure, name), drawn, augmented=True)[name]
+            products[name] = work.compute_once(partial(pca_score_products, queries))
+        return products
+
     def query_products(self, batch: Batch) -> dict[str, Tensor]:
-        """By basis name: Σ qqᵀ over the block's attention queries, with their heads joined."""
+        """By basis name: Σ qqᵀ over the block's attention queries."""
+        return {name: (rows := queries.flatten(0, 1)).T @ rows for name, queries in self.queries(batch).items()}
+
+    def queries(self, batch: Batch) -> dict[str, Tensor]:
+        """By basis name: the block's attention queries (images, tokens, D), with their heads joined."""
         outputs: dict[nn.Module, Tensor] = {}  # the prompted pass comes last, and replaces the one without prompts
         with ExitStack() as hooks:
             for layer in self.layers:
                 hooks.enter_context(layer.register_forward_hook(lambda own, _, output: outputs.update({own: output})))
             self(batch)
-        queries = (outputs[layer].chunk(3, dim=-1)[0].flatten(0, 1).to(self.general.dtype) for layer in self.layers)
-        return {f"basis.{block}": rows.T @ rows for block, rows in enumerate(queries)}
+        queries = (outputs[layer].chunk(3, dim=-1)[0].to(self.general.dtype) for layer in self.layers)
+        return {f"basis.{block}": rows.contiguous() for block, rows in enumerate(queries)}
 
     def report(self) -> Report:
         return Report({"protected_directions": sum(basis.shape[1] for basis in self.kept.values())})
+
+
+def pca_score_products(queries: Tensor) -> Tensor:
+    """RRᵀ (D, D) is the Gram matrix of the centred images, cut to its leading components."""
+    images, _, width = queries.shape
+    gram = torch.zeros(width, width).double()
+    for token in queries.unbind(1):
+        rows = token.double()[torch.arange(width) % images]
+        rows = rows - rows.mean(0)
+        gram += rows @ rows.T
+    values, vectors = torch.linalg.eigh(gram)
+    return (vectors * values)[:, -_COMPONENTS:] @ vectors[:, -_COMPONENTS:].T
 
 
 def grown(products: Tensor, basis: Tensor, energy: float, is_first: bool) -> Tensor:

@@ -17,11 +17,11 @@ from cl_core.methods import cprompt, esn, find_method, hsicbo, ovor, pgp, s_ipro
 from cl_core.methods.orthonormal import orthonormal_after
 from cl_core.seeding import seeded
 from cl_core.training.step import scales_by_name
-from tests.cl_core.methods.cases import TINY_CLIP, Work
+from tests.cl_core.methods.cases import NEEDS, TINY_CLIP, Work
 from tests.cl_core.methods.plain_prompts import IMAGES, SHAPE, add_task, build, cosine, with_prefixes, with_tokens
 from tests.cl_core.methods.rival_runs import copied, features_of, images_of, scramble, started
 from tests.cl_core.methods.test_clip import saved_clip
-from tests.tiny import assert_identical
+from tests.tiny import assert_identical, learned, tiny_config
 
 SECOND_TASK = Batch(IMAGES.images, IMAGES.labels + 2)
 THIRD_TASK = Batch(IMAGES.images, IMAGES.labels + 4)
@@ -321,6 +321,24 @@ def test_pgp_projects_only_key_rows_away_from_old_queries_whatever_their_order()
         assert_close(basis.T @ basis, torch.eye(basis.shape[1]).double())
         assert (new @ basis).norm() < 1e-9 * (old @ basis).norm()
         assert_close(new, old - old @ basis @ basis.T)
+
+
+@pytest.mark.parametrize("images", [64, 24])
+def test_pgps_official_basis_is_that_of_the_images_pca_scores(images):
+    queries = 100 + torch.randn(images, 3, 64, generator=torch.Generator().manual_seed(0))  # the mean has the energy
+    rows = queries.flatten(1).double()[torch.arange(64) % images]
+    left, values, _ = torch.linalg.svd(rows - rows.mean(0), full_matrices=False)
+    scores, products = (left * values)[:, :50], pgp.pca_score_products(queries)
+    assert_close(products, scores @ scores.T)
+    count = int(((values[:50] ** 4).cumsum(0) / (values[:50] ** 4).sum() < 0.5).sum())
+    basis = pgp.grown(products, torch.zeros(64, 0).double(), 0.5, True)
+    assert count > 1
+    assert_close(basis @ basis.T, left[:, :count] @ left[:, :count].T)
+
+
+def test_pgp_protects_official_directions_after_each_task():
+    changes = NEEDS["pgp"] | {"method.directions": "official", "method.energy": 0.9, "train.epochs": 1}
+    assert learned(tiny_config(changes, "pgp/digits")).model.report().metrics["protected_directions"] >= 2 * 3
 
 
 def lgcl(**settings):
