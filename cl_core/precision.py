@@ -18,11 +18,18 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
     return precision == "bf16"
 
 
+def keep_tf32_out_of_convolutions() -> None:
+    """PyTorch lets cuDNN round to TF32 by default, as in a patch embedding. It holds for the whole process."""
+    torch.backends.cudnn.allow_tf32 = False
+
+
 @contextmanager
 def allowing_tf32(allowed: bool) -> Iterator[None]:
-    """Whether CUDA may round the factors of float32 matrix products to 10 bits. It holds for the whole process."""
-    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, allowed
+    """Whether CUDA may round the factors of float32 products and convolutions to 10 bits, in the whole process."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = allowed
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+        matmul.allow_tf32, cudnn.allow_tf32 = before

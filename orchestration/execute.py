@@ -7,10 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, assert_never
 
+from pydantic import TypeAdapter, ValidationError
+
 from cl_core.errors import InputError
 from orchestration.console.terminal import Terminal
 from orchestration.model.integrity import DESCRIPTION, read_model
-from orchestration.runs.deletion import delete_recipes, delete_run, require_deletable
+from orchestration.runs.deletion import carry_out, plan_deletion
 from orchestration.runs.plans import (
     ComparePlan,
     Plan,
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from orchestration.runs.session import Session
 
 _KIND_OF_COMMAND = {"run": "run", "sweep": "sweep", "compare": "comparison", "reproduce": "reproduction"}
+_ACCEPT = "accept_changed_code"
 
 
 class Executor:
@@ -53,8 +56,6 @@ class Executor:
 
     def train(self, name: str, plan: Plan) -> Result:
         """Train what the plan still lacks, in the folder of this name."""
-        from orchestration.runs.session import open_session
-
         no_ray = self.no_ray
         if isinstance(plan, ResumePlan):
             began_without_ray = named_record(self.store, name).no_ray
@@ -62,32 +63,40 @@ class Executor:
                 no_ray = began_without_ray and str(plan.overrides.get("workers", 1)) in ("1", "auto")
             elif no_ray:
                 plan = ResumePlan(overrides={"workers": "auto"} | plan.overrides)
+        from orchestration.runs.session import open_session
+
         with open_session(self.store, name, bool(no_ray)) as session:
             if isinstance(plan, ResumePlan):
-                return _finish(session, _stored_plan(session, plan.overrides))
+                plan = _stored_plan(session, plan.overrides)
+            # A sweep's trials are recorded just before the sweep itself, and Ray's scratch folder is ours.
+            elif not holds_a_run(session.root) and set(session.root.names()) - {"trials", ".ray"}:
+                raise InputError(f"{session.root} holds files that are not a run. Use another --name.")
+            session.accepts_changed_code = any(_is_true(each.get(_ACCEPT, False)) for each in plan.recipes())
+            # It holds for this command only, so it is not stored.
+            plan = plan.with_settings(lambda settings: {key: settings[key] for key in settings if key != _ACCEPT})
             if plan.overwrite and holds_a_run(session.root):
                 _make_room(session, plan)
             return _finish(session, plan)
 
     def delete(self, names: list[str]) -> list[str]:
         """Delete all of these runs and `COMPARISON/RECIPE`s, or none. Returns warnings."""
-        parts: dict[str, set[str | None]] = {}
+        parts: dict[str, set[str]] = {}
         for name, _, recipe in (text.partition("/") for text in names):
-            require_deletable(self.store, name, recipe or None)
-            parts.setdefault(name, set()).add(recipe or None)
+            plan_deletion(self.store, name, [recipe] if recipe else None)  # refuses before a lease is written there
+            parts.setdefault(name, set()).add(recipe)
         warnings: list[str] = []
-        with ExitStack() as locks:
+        with ExitStack() as leases:
             for name in parts:
-                locks.enter_context(self.store.lock(name, remedy="Stop it first."))
+                leases.enter_context(self.store.lock(name, remedy="Stop it first."))
+            deletions = [plan_deletion(self.store, name, None if "" in own else own) for name, own in parts.items()]
             try:
-                for name, recipes in parts.items():
-                    if None in recipes:
-                        delete_run(self.store, name, warnings.append)
-                        self.store.log(name).unlink(missing_ok=True)
-                    else:
-                        delete_recipes(self.store, name, set(filter(None, recipes)), warnings.append)
+                carry_out(self.store, deletions, warnings.append)
+                for name in (name for name, each in zip(parts, deletions, strict=True) if not each.remaining):
+                    self.store.log(name).unlink(missing_ok=True)
             except OSError as error:
-                raise InputError(f"{name} could not be deleted whole: {error}. Mend that, and repeat.") from None
+                raise InputError(
+                    f"{', '.join(parts)} could not be deleted whole: {error}. Mend that, and repeat."
+                ) from None
         return warnings
 
     def status(self, name: str | None) -> list[dict[str, Any]]:
@@ -118,6 +127,8 @@ class Executor:
 
     def report(self, names: list[str], out: Folder, terminal: Terminal) -> None:
         """Write a report on these runs and sweeps into `out`, and send it to MLflow."""
+        for name in names:
+            damage_in(named_record, self.store, name)  # refuses an unknown name before the slow imports
         from orchestration.reporting.groups import run_folders
         from orchestration.reporting.page import report_files, write_report
         from orchestration.reporting.ranking import Ranking
@@ -139,12 +150,21 @@ class Executor:
             tracker.attach(out, report_files(out), under)
 
 
+def _is_true(value: Any) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise InputError(f"{_ACCEPT} is {value!r}, but it should be true or false.") from None
+
+
 def _make_room(session: "Session", plan: TrainingPlan) -> None:
     """Delete what is stored under the plan's name, once the plan is known to be able to train."""
     root = session.root
-    require_deletable(session.store, session.name)
+    deletion = plan_deletion(session.store, session.name)
+    doomed = [file.local for file in deletion.files if file.local]
     for key, value in (item for settings in plan.recipes() for item in settings.items()):
-        if root.local and isinstance(value, str) and Path(value).is_relative_to(root.local):
+        is_inside = root.local and isinstance(value, str) and Path(value).is_relative_to(root.local)
+        if is_inside and any(file.is_relative_to(value) for file in doomed):
             raise InputError(f"{key} lies in {root}, which --overwrite would delete. Move it, or use another --name.")
     stored = None if damage_in(load_record, root) else load_record(root)
     if stored and stored.kind != _KIND_OF_COMMAND[plan.command]:
@@ -155,7 +175,7 @@ def _make_room(session: "Session", plan: TrainingPlan) -> None:
     if isinstance(stored, ComparisonRecord):
         return  # only the plan's recipes are replaced, and the comparison sees to that
     session.rehearse(lambda: _finish(session, plan))
-    delete_run(session.store, session.name, session.terminal.warn)
+    carry_out(session.store, [deletion], session.terminal.warn)
     session.terminal.say(f"Deleted the earlier {session.name}.")
 
 
@@ -178,7 +198,7 @@ def _finish(session: "Session", plan: TrainingPlan) -> Result:
 
 
 def _stored_plan(session: "Session", overrides: Values) -> TrainingPlan:
-    """Rebuild the plan of the session's record, with overrides. The session's lock keeps the record from changing."""
+    """Rebuild the plan of the session's record, with overrides. The session's lease keeps the record from changing."""
     from orchestration.config.layers import Layer, flatten, override_layer
     from orchestration.config.resolve import explicit_values, overridden
 

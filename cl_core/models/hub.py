@@ -1,6 +1,7 @@
 """Finds a model's files in a folder or a Hugging Face repository. Once they are cached, nothing is contacted."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,13 @@ def find_file(repository: str, candidates: Sequence[str]) -> Path | None:
         return Path(found[0])
     unknown = [file for file, entry in cached.items() if entry is None]  # the others are recorded as absent
     return next(filter(None, (_download(name, revision or None, file) for file in unknown)), None)
+
+
+def origin_of(file: Path) -> dict[str, str] | None:
+    """The repository, revision and name of a file in the hub's cache, which its path there tells."""
+    if found := re.search(r"/models--([^/]+)/snapshots/([0-9a-f]{40})/(.+)", file.as_posix()):
+        return {"repository": found[1].replace("--", "/"), "revision": found[2], "file": found[3]}
+    return None
 
 
 def read_config(repository: str, file: str) -> dict[str, Any]:

@@ -5,35 +5,22 @@ import json
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any
 
 from cl_core.errors import InputError
 from cl_core.models import clip, transformers_format
 from cl_core.models.architecture import NORMALIZATION, POOLING, Architecture, refusing
 from cl_core.models.backbone import Backbone
-from cl_core.models.hub import find_file, read_config
+from cl_core.models.hub import find_file, origin_of, read_config
+from cl_core.models.settings import FOLDER_PREFIX, BackboneSettings
+from cl_core.precision import keep_tf32_out_of_convolutions
 from cl_core.seeding import seeded
-from cl_core.settings import LOCAL_PATH, Settings
 
-FOLDER_PREFIX = "local-dir:"
 _HUB_PREFIXES = ("hf-hub:", "hf_hub:")
 
 
-class BackboneSettings(Settings):
-    name: Annotated[str, LOCAL_PATH] = "facebook/dinov2-small"
-    """A timm model, a Hugging Face repository of a ViT, or a local copy of one (its folder or weights file).
-    CLIP with its text tower is `open_clip:MODEL.TAG`, or a folder with an `open_clip_config.json`."""
-    weights: Annotated[str, LOCAL_PATH] = "pretrained"
-    """`pretrained`, a local weights file for that architecture, or `random` (the same draw every time)."""
-    image_size: Annotated[int, Field(gt=0, le=2048)] = 224
-    """The side of the input. Position embeddings are resampled, and a part patch is padded."""
-    pooling: Literal["own", "class-token"] = "own"
-    """Features are pooled as in the model's `own` library, or are the `class-token` even if the model pools patches."""
-
-
 def load_backbone(settings: BackboneSettings) -> Backbone:
+    keep_tf32_out_of_convolutions()
     located = _locate(settings)
     with located.refusing_weights(), seeded("backbone"):
         backbone = located.architecture.build(located.weights, settings.image_size)
@@ -55,6 +42,12 @@ def check_backbone(settings: BackboneSettings) -> None:
 def backbone_fingerprint(settings: BackboneSettings) -> str:
     """Identifies the features: the SHA-256 of the weights file, hashed again with any `Architecture.particulars`."""
     return _fingerprint(*_identity(settings))
+
+
+def backbone_origin(settings: BackboneSettings) -> dict[str, str] | None:
+    """The `repository`, `revision` and `file` of weights from Hugging Face. None for local or random ones."""
+    weights = _locate(settings).weights
+    return origin_of(weights) if weights else None
 
 
 def backbone_change(settings: BackboneSettings, recorded: str, *, normalizes: bool = True) -> str | None:

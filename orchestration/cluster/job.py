@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from cl_core.errors import InputError
-from orchestration.cluster import UPLOADS
+from orchestration.cluster import NAMED_DATA, UPLOADS
 from orchestration.cluster.messages import FIRST_LINE, OUTCOME, REQUEST, Outcome, Request, job_folder
 from orchestration.errors import TrainingFailed
 from orchestration.execute import Executor
@@ -56,7 +56,8 @@ def _with_paths_here(settings: Values, request: Request) -> Values:
         if LOCAL_PATH in field.metadata and str(settings.get(key)).startswith(("/", "~")):
             path = Path(settings[key]).expanduser()
             places = [path, *([Path.home() / path.relative_to(users_home)] if path.is_relative_to(users_home) else [])]
-            places += [Path.home() / UPLOADS / Path(*path.parts[start:]) for start in range(1, len(path.parts))]
+            places += [Path.home() / UPLOADS / Path(*path.parts[1:])]
+            places += [Path.home() / NAMED_DATA / Path(*path.parts[start:]) for start in range(1, len(path.parts))]
             if (here := next((place for place in places if place.exists()), None)) is None:
                 raise InputError(
                     f"{key} is {settings[key]}, which the cluster's head does not have. "

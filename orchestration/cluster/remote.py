@@ -26,6 +26,8 @@ from orchestration.launch.ray_runtime import alive_nodes, promised_nodes, runnin
 from orchestration.launch.ray_workarounds import output_to_log
 from orchestration.runs.plans import Plan, Result, ResumePlan
 from orchestration.storage.folder import Folder
+from orchestration.storage.generated import at_risk, keep_copies, write_generated
+from orchestration.storage.outputs import output_path
 from orchestration.storage.store import Location, Store, refuse_credentials, require_plain_name
 
 _SECONDS_FOR_HOSTS = 900
@@ -50,7 +52,7 @@ class Remote:
         request = self._request(name)
         request.data = _fingerprints_here(plan)
         job, state = self._ask("submit", send=make_bundle(request, plan, methods)).decode().split()[-2:]
-        Folder(str((RESULTS_FOLDER / name).resolve())).write(SENT_TO, os.fsencode(self.file.path))
+        Folder(str(output_path(RESULTS_FOLDER / name))).write(SENT_TO, os.fsencode(self.file.path))
         with Terminal() as terminal:
             terminal.say(f"{state} {name} on {self}, as job {job}.")
             terminal.say(
@@ -64,9 +66,7 @@ class Remote:
         if OUTCOME not in files:
             raise TrainingFailed("The job ended abruptly on the head. The same command continues from its checkpoints.")
         outcome = Outcome.model_validate(json.loads(files.pop(OUTCOME)))
-        for file_name, content in files.items():
-            (file := RESULTS_FOLDER / name / file_name).parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
+        store_results(name, files)
         if outcome.result is None:
             raise _ERRORS[outcome.status](outcome.message)
         return outcome.result
@@ -160,6 +160,19 @@ def executor_for(
     """Decide where a command runs: on the cluster, if one is chosen or up, and otherwise here."""
     found = find_cluster(cluster, no_ray, name)
     return Remote(found, storage) if found else Executor(Store(storage), no_ray)
+
+
+def store_results(name: str, files: dict[str, bytes]) -> None:
+    """Put a job's tables and plots on this machine. A copy that was edited here is kept."""
+    by_folder: dict[Path, dict[str, bytes]] = {}
+    for path, content in files.items():
+        if not (file := RESULTS_FOLDER / name / path).name.startswith("."):  # the head's lists describe its own copies
+            by_folder.setdefault(file.parent, {})[file.name] = content
+    with Terminal() as terminal:
+        for parent, own in by_folder.items():
+            folder = Folder(str(output_path(parent)))
+            keep_copies(folder, at_risk(folder, own), terminal.warn)
+            write_generated(folder, own)
 
 
 def _fingerprints_here(plan: Plan) -> dict[str, str]:

@@ -11,6 +11,8 @@ from orchestration.cluster.remote import executor_for
 from orchestration.config.catalogue import benchmarks, methods, recipe_names
 from orchestration.console.terminal import Terminal
 from orchestration.storage.folder import Folder
+from orchestration.storage.outputs import output_path
+from orchestration.storage.record import REPORT_PAGE
 from orchestration.storage.store import Location
 
 
@@ -56,17 +58,15 @@ def report(
     cluster: ClusterChoice = None,
 ) -> Path:
     """Write the report into `out` (default: `reports/<names>`) and to MLflow, and return its page."""
-    from orchestration.reporting.page import PAGE  # here, since the other commands need no PyTorch
-
     names = [names] if isinstance(names, str) else list(names)
     if not names:
         raise InputError("Name at least one run or sweep to report on.")
-    path = Path(out).expanduser() if out else Path("reports", "+".join(Path(name).name for name in names)[:100])
-    folder = Folder(str(path.resolve()))
+    path = Path(out) if out else Path("reports", "+".join(Path(name).name for name in names)[:100])
+    folder, path = Folder(str(output_path(path))), path.expanduser()
     with Terminal() as terminal:
         try:
             executor_for(storage, cluster).report(names, folder, terminal)
         except OSError as error:
             raise InputError(f"The report cannot be written to {path}: {error}") from None
-        terminal.say(f"Report: {path / PAGE}")
-    return path / PAGE
+        terminal.say(f"Report: {path / REPORT_PAGE}")
+    return path / REPORT_PAGE

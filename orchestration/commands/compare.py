@@ -7,16 +7,16 @@ from typing import Any, cast
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
 from orchestration.cluster.remote import executor_for
-from orchestration.comparison.entries import MOST_LEARNING_RATES, RecipeName, label_of, plan_entries
+from orchestration.config.catalogue import methods
+from orchestration.config.early import refuse_early
 from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers
-from orchestration.config.resolve import resolve
-from orchestration.runs.plans import ComparePlan
-from orchestration.search.space import SearchInput
+from orchestration.execute import Executor
+from orchestration.runs.plans import ComparePlan, SearchInput
 from orchestration.storage.store import Location
 
 
 def compare(
-    recipes: RecipeName | Sequence[RecipeName],
+    recipes: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     overrides: Overrides = (),
     *,
     seeds: Sequence[int | str] | None = None,
@@ -46,6 +46,14 @@ def compare(
         raise InputError(f"seed is given twice. Remove seed={own.values['seed']}.")
     if budget is not None and search is not None:
         raise InputError("A comparison takes --budget or --search, not both. A search's `points` are its budget.")
+    for recipe in recipes:
+        if os.fspath(recipe).lower() not in methods():  # a bare method takes an earlier recipe's benchmark
+            recipe_layers(recipe)
+    refuse_early([own], paths_are_here=isinstance(executor_for(storage, cluster, no_ray, name), Executor))
+    # Only now, since these import PyTorch.
+    from orchestration.comparison.entries import MOST_LEARNING_RATES, label_of, plan_entries
+    from orchestration.config.resolve import resolve
+
     if budget is not None and not 2 <= budget <= MOST_LEARNING_RATES:
         raise InputError(f"--budget is {budget}, but it should be from 2 to {MOST_LEARNING_RATES} learning rates.")
     asked = [own.values["seed"]] if "seed" in own.values else seeds or ()

@@ -11,8 +11,8 @@ from orchestration.config.layers import Layer, flatten, plain_key, recipe_layers
 from orchestration.config.resolve import explicit_values, known_fields, resolve
 from orchestration.config.schema import Config
 from orchestration.config.yaml_text import read_yaml
-from orchestration.runs.plans import Entry, Search
-from orchestration.search.space import SearchInput, read_search
+from orchestration.runs.plans import Entry, Search, SearchInput
+from orchestration.search.space import read_search
 
 SHARED_KEYS = ("seed", "data.", "backbone.")
 """The keys in which the recipes of a comparison agree."""

@@ -11,11 +11,10 @@ from orchestration.config.resolve import resolve
 from orchestration.config.yaml_text import to_yaml
 from orchestration.console.formats import show_values
 from orchestration.errors import TrainingFailed
-from orchestration.reporting.page import PAGE, report_files, write_report
+from orchestration.reporting.page import report_files, write_report
 from orchestration.reporting.ranking import Ranking
 from orchestration.reporting.trials import PointResults, choose, trial_row
-from orchestration.runs.checks import check_runs
-from orchestration.runs.deletion import delete_recipes
+from orchestration.runs.deletion import carry_out, plan_deletion
 from orchestration.runs.plans import ComparePlan, Entry, Values
 from orchestration.runs.records import ComparisonRecord, ListedTrial, RunRecord, existing_record
 from orchestration.runs.run import with_tasks_counted
@@ -25,7 +24,15 @@ from orchestration.search.space import propose
 from orchestration.search.sweep import VALIDATION_SHARE
 from orchestration.search.trial import Point, Trial, folder_name, label
 from orchestration.storage.documents import Damaged
-from orchestration.storage.record import COMPARISON_REPORT, CONFIG, RESULTS, STOPPED, RunState, trial_folder
+from orchestration.storage.record import (
+    COMPARISON_REPORT,
+    CONFIG,
+    REPORT_PAGE,
+    RESULTS,
+    STOPPED,
+    RunState,
+    trial_folder,
+)
 
 
 def finish_comparison(session: Session, plan: ComparePlan) -> dict[str, Any]:
@@ -41,7 +48,8 @@ def finish_comparison(session: Session, plan: ComparePlan) -> dict[str, Any]:
                 inputs[trial.values["recipe"]] = found
     if stored and plan.overwrite:
         session.rehearse(lambda: _Comparison(session, record.model_copy(deep=True), plan.labels(), inputs).finish())
-        delete_recipes(session.store, session.name, plan.labels(), session.terminal.warn)
+        if earlier := {entry.label for entry in stored.entries} & set(plan.labels()):
+            carry_out(session.store, [plan_deletion(session.store, session.name, earlier)], session.terminal.warn)
         session.terminal.say(f"Deleted any earlier runs of {', '.join(plan.labels())}.")
     return _Comparison(session, record, plan.labels(), inputs).finish()
 
@@ -119,7 +127,7 @@ class _Comparison:
     def _train(self, trials: list[Trial], is_search: bool) -> None:
         session = self.session
         trials = with_tasks_counted(trials)
-        records = dict(zip((t.name for t in trials), check_runs(trials, session.terminal.warn), strict=True))
+        records = dict(zip((t.name for t in trials), session.check(trials), strict=True))
         for name, record in records.items():
             record.recipe = recipe = self._listed[name].values["recipe"]
             self._examples[recipe] = record
@@ -159,9 +167,10 @@ class _Comparison:
         terminal.say(table.caption)
         session.tracker.sync(final=True)
         if runs := ranking.runs():
-            write_report(session.name, ranking.folders(), out := session.root / COMPARISON_REPORT, ranking.tables())
+            out = session.root / COMPARISON_REPORT
+            write_report(session.name, ranking.folders(), out, ranking.tables(), terminal.warn)
             session.tracker.attach(out, report_files(out), COMPARISON_REPORT)
-            terminal.say(f"Tables and figures: {session.store.shown(session.name)}/{COMPARISON_REPORT}/{PAGE}")
+            terminal.say(f"Tables and figures: {session.store.shown(session.name)}/{COMPARISON_REPORT}/{REPORT_PAGE}")
             session.say_where_to_look()
         chosen = {entry.label: entry.chosen for entry in self.record.entries if entry.chosen}
         return asdict(table) | {"runs": runs, "chosen": chosen}

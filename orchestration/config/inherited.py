@@ -21,8 +21,9 @@ def inheritance_warnings(layers: list[Layer], swept: dict[str, Any]) -> Iterator
             benchmark = recipe.benchmark.name if recipe else "BENCHMARK"
             first = explicit_values([layer for layer in layers if layer.folder is None] or layers[:1])["method.name"]
             rivals = dict.fromkeys(other for other in (first, *names) if other in methods())
+            verb = "would train" if "method.name" in swept else "trains"
             yield (
-                f"{name} trains with another method's settings: {', '.join(inherited)}. To compare methods on their "
+                f"{name} {verb} with another method's settings: {', '.join(inherited)}. To compare methods on their "
                 f"own settings, use `perennial compare {' '.join(f'{rival}/{benchmark}' for rival in rivals)}`."
             )
 

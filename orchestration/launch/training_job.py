@@ -32,6 +32,8 @@ class TrainingJob:
     first_task: "TrainingJob | None" = None
     """The shared job that this one continues from."""
     times_prediction: bool = False
+    lease: str | None = None
+    """The file in `root` that gives it to the job's command. Once that is gone, another command has taken over."""
     import_paths: list[str] = field(default_factory=lambda: list(sys.path))
     """So that workers find a user's own method."""
 
@@ -49,7 +51,7 @@ class TrainingJob:
 
     def should_stop(self) -> bool:
         try:
-            return self.root.has(STOP)
+            return self.root.has(STOP) or (self.lease is not None and not self.root.has(self.lease))
         except OSError:  # it is asked again soon, and storage that stays away fails the next checkpoint
             return False
 

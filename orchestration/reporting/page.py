@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jinja2
@@ -18,15 +18,19 @@ from orchestration.reporting.groups import gather
 from orchestration.reporting.tables import Table, report_tables
 from orchestration.storage.documents import read_document
 from orchestration.storage.folder import Folder
+from orchestration.storage.generated import REPORT_LISTING, at_risk, keep_copies, unchanged, with_checksums
 from orchestration.storage.outputs import replace_files
+from orchestration.storage.record import REPORT_PAGE
 
-PAGE = "report.html"
-_LISTING = ".files.json"
 _MOST_CLOSE_UPS = 6
 
 
 def write_report(
-    title: str, runs: list[Folder], out: Folder, leading: Sequence[Table] = ()
+    title: str,
+    runs: list[Folder],
+    out: Folder,
+    leading: Sequence[Table] = (),
+    warn: Callable[[str], None] | None = None,
 ) -> tuple[list[Table], list[str]]:
     """Write the report, and return its tables and notes. The files of an earlier report in `out` are replaced."""
     groups, notes = gather(runs)
@@ -52,25 +56,33 @@ def write_report(
     content = page.render(
         title=title, notes=notes, tables=tables, comparisons=comparisons.pictures, close_ups=close_ups
     )
-    replace_report(out, files | {PAGE: content.encode()})
+    replace_report(out, files | {REPORT_PAGE: content.encode()}, warn)
     return tables, notes
 
 
-def replace_report(out: Folder, files: dict[str, bytes]) -> None:
-    """Replace an earlier report's files. A list of them tells them from any that the user has put there."""
-    earlier = set(report_files(out) if out.has(_LISTING) else ())
-    if foreign := sorted(name for name in files.keys() - earlier if out.has(name)):
-        raise InputError(f"{out / foreign[0]} is not from a report, and would be overwritten. Name another --out.")
-    listed = {_LISTING: json.dumps(sorted(earlier | files.keys())).encode()} | files  # first, in case of a kill
+def replace_report(out: Folder, files: dict[str, bytes], warn: Callable[[str], None] | None = None) -> None:
+    """Replace an earlier report's files, but none that the user has put there or edited.
+
+    With `warn`, for a folder that the user cannot choose, such a file is kept under another name instead.
+    """
+    earlier, known = set(report_files(out) if out.has(REPORT_LISTING) else ()), unchanged(out)
+    if theirs := at_risk(out, files):
+        if warn is None:
+            problem = "was edited since the last report" if theirs[0] in known else "is not from a report"
+            raise InputError(f"{out / theirs[0]} {problem}, and would be overwritten. Move it, or name another --out.")
+        keep_copies(out, theirs, warn)
+    # The lists come first, in case of a kill.
+    listed = {REPORT_LISTING: json.dumps(sorted(earlier | files.keys())).encode()} | with_checksums(out, files)
     if out.local:
         replace_files(out.local, listed, str(out))
     else:
         for name, content in listed.items():
             out.write(name, content)
-    for stale in earlier - files.keys():
-        out.delete(Path(stale).name)
-    out.write_json(_LISTING, list(files))
+    for stale in filter(known.get, earlier - files.keys()):
+        out.delete(stale)
+    out.write_json(REPORT_LISTING, list(files))
 
 
 def report_files(out: Folder) -> list[str]:
-    return read_document(out, _LISTING, RootModel[list[str]], f"Delete the report in {out}, or name another --out.")
+    remedy = f"Delete the report in {out}, or name another --out."
+    return read_document(out, REPORT_LISTING, RootModel[list[str]], remedy)

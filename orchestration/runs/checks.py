@@ -9,7 +9,7 @@ import torch
 
 from cl_core.data.scenario import Scenario
 from cl_core.errors import InputError
-from cl_core.models.loading import backbone_change, backbone_fingerprint
+from cl_core.models.loading import backbone_change, backbone_fingerprint, backbone_origin
 from cl_core.training.memory import memory_explained
 from cl_core.training.model import ContinualModel
 from orchestration.config.schema import Config
@@ -17,10 +17,13 @@ from orchestration.runs.rebuilding import rebuild
 from orchestration.runs.records import Fingerprints, RunRecord, current_origin, existing_record
 from orchestration.runs.run import Run, Scenarios
 from orchestration.storage import provenance
+from orchestration.storage.method_code import extends_a_shipped_method, own_code_hash
 from orchestration.storage.record import RunState
 
 
-def check_runs(runs: Sequence[Run], warn: Callable[[str], None]) -> list[RunRecord]:
+def check_runs(
+    runs: Sequence[Run], warn: Callable[[str], None], *, accept_changed_code: bool = False
+) -> list[RunRecord]:
     """Refuse what cannot train or would change a recorded run. Returns the records to write.
 
     Nothing is written, except that damaged files are rebuilt once every check has passed.
@@ -31,6 +34,7 @@ def check_runs(runs: Sequence[Run], warn: Callable[[str], None]) -> list[RunReco
             _require_same_settings(run, Config.model_validate(record.config))
     scenarios, tried = Scenarios(warn), set()
     weights_of, code_of = cache(backbone_fingerprint), cache(provenance.method_source_hash)
+    origin_of, own_code_of = cache(backbone_origin), cache(own_code_hash)
     unfinished = {run.folder for run in runs if not RunState.of(run.folder).results}
     origin, new_runs = current_origin(), stored.count(None)
     records, changed_methods = [], set()
@@ -39,7 +43,13 @@ def check_runs(runs: Sequence[Run], warn: Callable[[str], None]) -> list[RunReco
         scenario = scenarios.of(config)
         # The backbone is needed only if something trains. Then finished runs must have had the same one.
         backbone = record.fingerprints.backbone if record and not unfinished else weights_of(config.backbone)
-        now = Fingerprints(data=scenario.table.fingerprint, backbone=backbone, method_code=code_of(config.method.name))
+        method = config.method.name
+        now = Fingerprints(
+            data=scenario.table.fingerprint,
+            backbone=backbone,
+            method_code=code_of(method),
+            own_code=own_code_of(method),
+        )
         shape = repr(config.identity(through_task=1) | {"seed": 0, "train.compile": config.train.compile})
         if run.folder in unfinished and shape not in tried:
             tried.add(shape)
@@ -47,9 +57,22 @@ def check_runs(runs: Sequence[Run], warn: Callable[[str], None]) -> list[RunReco
         if record is None:
             record = RunRecord.new(**origin, started_among=new_runs, fingerprints=now)
         _require_same_inputs(run, record, now)
+        if _has_other_own_code(method, record.fingerprints, now):
+            if not accept_changed_code:
+                raise InputError(
+                    f"The code of {method}, or of a module that it imports, has changed since {run.folder} was "
+                    "started. Restore it, add --overwrite, or use another --name. If the change cannot alter results, "
+                    "add accept_changed_code=true."
+                )
+            changed_methods.add(method)
+            record.fingerprints.method_code = now.method_code
         record.fingerprints.method_code = record.fingerprints.method_code or now.method_code
         if record.fingerprints.method_code != now.method_code:
-            changed_methods.add(config.method.name)
+            changed_methods.add(method)
+        if now.own_code:
+            record.fingerprints.own_code = now.own_code
+        if run.folder in unfinished and not record.backbone_origin and (found := origin_of(config.backbone)):
+            record.backbone_origin = found
         record.config, record.skipped_images = config.nested(), len(scenario.table.unreadable)
         records.append(record)
     for method in sorted(changed_methods):
@@ -58,6 +81,13 @@ def check_runs(runs: Sequence[Run], warn: Callable[[str], None]) -> list[RunReco
         if before:
             rebuild(run, record, scenarios, warn)
     return records
+
+
+def _has_other_own_code(method: str, before: Fingerprints, now: Fingerprints) -> bool:
+    if now.own_code is None or before.own_code is not None:
+        return now.own_code not in (None, before.own_code)
+    # An earlier release's hash includes any shipped base class, which an upgrade may have changed.
+    return before.method_code not in (None, now.method_code) and not extends_a_shipped_method(method)
 
 
 def _try_model(config: Config, scenario: Scenario) -> None:
@@ -94,4 +124,6 @@ def _require_same_inputs(run: Run, record: RunRecord, found: Fingerprints) -> No
         raise InputError(f"{run.folder} was started on other data ({change}). Restore it, or use another --name.")
     recorded, normalizes = record.fingerprints.backbone, run.config.images.normalize == "backbone"
     if recorded != found.backbone and (other := backbone_change(run.config.backbone, recorded, normalizes=normalizes)):
+        if origin := record.backbone_origin:
+            other += f" ({origin['file']} of {origin['repository']}@{origin['revision']})"
         raise InputError(f"{run.folder} was started with {other}. Go back to those, or use another --name.")

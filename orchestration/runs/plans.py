@@ -1,7 +1,8 @@
 """What a training command asks for, as plain values that mean the same on this machine and on a cluster."""
 
+import os
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -11,6 +12,8 @@ Values = dict[str, Any]
 """Settings by dotted key."""
 Grid = dict[str, list[Any]]
 """The values to try, by dotted key."""
+SearchInput = str | os.PathLike[str] | Mapping[str, Any]
+"""A YAML file, or what it would hold."""
 
 
 class Stored(BaseModel):

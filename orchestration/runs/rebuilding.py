@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from typing import Any
 
 import torch
 
@@ -10,13 +11,15 @@ from cl_core.errors import InputError
 from cl_core.models.loading import backbone_change
 from cl_core.training.sequence import Learner
 from cl_core.training.state import Snapshot
-from orchestration.config.yaml_text import to_yaml
+from orchestration.config.yaml_text import parse_yaml, to_yaml
 from orchestration.launch.artifacts import write_final_model, write_task, write_task_scores
 from orchestration.model.integrity import read_model
 from orchestration.runs.records import RunRecord
 from orchestration.runs.run import Run, Scenarios
 from orchestration.storage.checkpoints import Checkpoints
 from orchestration.storage.documents import Damaged, damage_in, read_document, read_file
+from orchestration.storage.folder import Folder
+from orchestration.storage.generated import keep_copies
 from orchestration.storage.record import (
     CONFIG,
     EXPORTED_MODEL,
@@ -37,9 +40,10 @@ from orchestration.storage.record import (
 def rebuild(run: Run, record: RunRecord, scenarios: Scenarios, warn: Callable[[str], None]) -> None:
     """Rebuild what is damaged, and say so. Damaged results are only removed, since the run's job writes them again."""
     folder, state = run.folder, RunState.of(run.folder)
-    recorded = to_yaml(read_document(folder, RECORD, Versioned)["config"])
-    if not folder.has(CONFIG) or folder.read(CONFIG) != recorded:
-        folder.write(CONFIG, recorded)
+    recorded = read_document(folder, RECORD, Versioned)["config"]
+    if not folder.has(CONFIG) or folder.read(CONFIG) != to_yaml(recorded):
+        keep_copies(folder, [CONFIG] if _has_other_settings(folder, recorded) else [], warn)
+        folder.write(CONFIG, to_yaml(recorded))
     if state.name == "damaged":
         warn(f"{folder / RESULTS} is damaged, so the run is finished again from its newest checkpoint.")
         folder.delete(RESULTS)
@@ -69,6 +73,15 @@ def rebuild(run: Run, record: RunRecord, scenarios: Scenarios, warn: Callable[[s
     if final or finished in scores:
         _write_final_files(run, record, scenarios.of(run.config), snapshot)
     warn(f"{what}. Rebuilt from the newest checkpoint.")
+
+
+def _has_other_settings(folder: Folder, recorded: dict[str, Any]) -> bool:
+    """Whether `config.yaml` was edited, as for another run, and not just damaged."""
+    try:
+        found = parse_yaml(folder.read(CONFIG), CONFIG)
+    except (FileNotFoundError, InputError):
+        return False
+    return isinstance(found, dict) and found != parse_yaml(to_yaml(recorded), CONFIG)
 
 
 def _damaged_final_files(run: Run, last_task: int) -> list[Damaged]:

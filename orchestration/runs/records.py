@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from cl_core.errors import InputError
+from orchestration.runs.contents import run_files
 from orchestration.runs.plans import Entry, Grid, PaperTable, Search, Stored, Values
 from orchestration.storage import provenance
 from orchestration.storage.folder import Folder
@@ -38,6 +39,8 @@ class Fingerprints(Stored):
     backbone: str
     method_code: str | None = None
     """The first release stored another hash instead, as `method`, which cannot be compared with this one."""
+    own_code: str | None = None
+    """Of a user's method and all of the user's modules that it imports. Perennial's own code is not in it."""
 
 
 class RunRecord(_Record):
@@ -47,6 +50,8 @@ class RunRecord(_Record):
     started_among: int
     """How many runs first shared the devices with it, itself included."""
     fingerprints: Fingerprints
+    backbone_origin: dict[str, str] | None = None
+    """The `repository`, `revision` and `file` on Hugging Face that the weights came from."""
     skipped_images: int = 0
     precision: str | None = None
     """What `train.precision` resolved to. The first worker adds it, since only it knows the device."""
@@ -128,13 +133,12 @@ def load_record(folder: Folder) -> Record | None:
 
 
 def existing_record(folder: Folder, kind: type[Kind]) -> Kind | None:
-    """Load the record of a folder that is about to be trained in. Refuses a folder that holds anything else."""
+    """Load the record of a folder that is about to be trained in. Refuses one whose files training would replace."""
     record = load_record(folder)
     if record is not None and not isinstance(record, kind):
         wanted = kind.model_fields["kind"].default
         raise InputError(f"{folder} holds a {record.kind}, not a {wanted}. Use another --name.")
-    # A sweep's trials are recorded just before the sweep itself.
-    if record is None and set(folder.names()) - {"trials"}:
+    if record is None and run_files(folder):
         raise InputError(f"{folder} holds files that are not a run. Use another --name.")
     return record
 

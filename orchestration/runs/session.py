@@ -1,7 +1,7 @@
 """Locks a run, trains its jobs and syncs MLflow."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +14,10 @@ from orchestration.errors import Interrupted, TrainingFailed
 from orchestration.launch.in_process import InProcess
 from orchestration.launch.on_ray import OnRay
 from orchestration.launch.training_job import StopRequest, TrainingJob
+from orchestration.runs.checks import check_runs
 from orchestration.runs.progress_view import ProgressView
+from orchestration.runs.records import RunRecord
+from orchestration.runs.run import Run
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import FAILURE, LIVE, STOP, RunState, record_failure
 from orchestration.storage.store import Store
@@ -40,17 +43,21 @@ class Session:
     def __init__(self, store: Store, name: str, no_ray: bool, cleanup: ExitStack) -> None:
         self.store, self.name, self.root, self.no_ray = store, name, store.folder(name), no_ray
         self._cleanup = cleanup
-        cleanup.enter_context(store.lock(name))
+        self._lease = cleanup.enter_context(store.lock(name))
         self.terminal = cleanup.enter_context(Terminal())
         self.tracker = Tracker(store, name, self.terminal.warn)
         self._log = store.log(name)
+        self.accepts_changed_code = False
         self._attempted: set[Folder] = set()
         self._rehearsing = self._overwrites = False
 
     @cached_property
     def _launcher(self) -> InProcess | OnRay:
-        self._log.parent.mkdir(exist_ok=True)
+        self._log.parent.mkdir(parents=True, exist_ok=True)
         return InProcess(self._log) if self.no_ray else OnRay(self.root, self._log, self._cleanup, self.terminal.say)
+
+    def check(self, runs: Sequence[Run]) -> list[RunRecord]:
+        return check_runs(runs, self.terminal.warn, accept_changed_code=self.accepts_changed_code)
 
     def rehearse(self, command: Callable[[], object]) -> None:
         """Run a command's checks as if nothing were stored, and write nothing. Bad input then costs no earlier run."""
@@ -70,6 +77,7 @@ class Session:
             self._launcher.check([job for group in groups for job in group.jobs])
         if self._rehearsing:
             raise _ChecksPassed
+        self._require_lease()
         write_records()
         if not groups:
             return
@@ -90,6 +98,13 @@ class Session:
             self.tracker.sync(final=True)
             raise
 
+    def _require_lease(self) -> None:
+        if not self.root.has(self._lease):
+            raise TrainingFailed(
+                f"This command lost its lease on {self.root}, so it has stopped. Another may have taken over while "
+                f"it was suspended or cut off: see `{self.store.command('status')}`."
+            )
+
     def _is_due(self, job: TrainingJob) -> bool:
         """Whether to train it now. A job that failed is tried again by the next command, not by this one."""
         return not (job.is_done() or (job.folder in self._attempted and job.folder.has(FAILURE)))
@@ -103,7 +118,8 @@ class Session:
             with stop.on_signals():
                 for group, layout in zip(groups, layouts, strict=True):
                     if ready := [job for job in group.jobs if _inherits_no_failure(job) and job.should_start()]:
-                        self._launcher.run(ready, layout)
+                        self._launcher.run([replace(job, lease=self._lease) for job in ready], layout)
+        self._require_lease()
         if stop.made_at is not None:
             again = "the same command without --overwrite" if self._overwrites else "the same command"
             raise Interrupted(f"Stopped. Continue with {again}, or: {self.store.command('resume', self.name)}")

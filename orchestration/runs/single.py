@@ -6,7 +6,6 @@ from orchestration.config.layers import Layer
 from orchestration.config.resolve import resolve
 from orchestration.errors import TrainingFailed
 from orchestration.launch.training_job import TrainingJob
-from orchestration.runs.checks import check_runs
 from orchestration.runs.plans import RunPlan
 from orchestration.runs.run import Run, with_tasks_counted
 from orchestration.runs.session import JobGroup, Session
@@ -16,7 +15,7 @@ from orchestration.storage.record import RunState
 def finish_run(session: Session, plan: RunPlan) -> dict[str, Any]:
     config = resolve([Layer(plan.settings)])
     (this,) = with_tasks_counted([Run(session.name, session.root, config)])
-    (record,) = check_runs([this], session.terminal.warn)
+    (record,) = session.check([this])
     record.no_ray = session.no_ray
     job = TrainingJob("", this.config.nested(), session.root, session.root)
     session.train([JobGroup("layout", [job], config, 1)], lambda: this.write_record(record))

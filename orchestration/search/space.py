@@ -11,12 +11,10 @@ from pydantic import Field, ValidationError
 from cl_core.errors import InputError
 from orchestration.config.layers import Layer, plain_key
 from orchestration.config.yaml_text import read_yaml
-from orchestration.runs.plans import Range, Search
+from orchestration.runs.plans import Range, Search, SearchInput
 from orchestration.search.grid import checked_grid
 from orchestration.search.trial import Point
 
-SearchInput = str | os.PathLike[str] | Mapping[str, Any]
-"""A YAML file, or what it would hold."""
 _ATTEMPTS_PER_POINT = 30
 _MOST_REPEATS_IN_A_ROW = 1000
 """After so many known points, a space counts as used up."""

@@ -9,7 +9,6 @@ from orchestration.config.schema import nest
 from orchestration.config.yaml_text import to_yaml
 from orchestration.errors import TrainingFailed
 from orchestration.reporting.sweep_plot import plot_grid, plot_search
-from orchestration.runs.checks import check_runs
 from orchestration.runs.plans import SweepPlan, SweepResult
 from orchestration.runs.records import ListedTrial, RunRecord, SweepRecord, current_origin, existing_record
 from orchestration.runs.run import with_tasks_counted
@@ -75,7 +74,7 @@ class Sweep:
         if self.search and not all(trial.config.data.validation for trial in trials):
             raise InputError("A search follows validation accuracy, so data.validation cannot be 0.")
         earlier = self._trials[:1]  # a new round must have the first one's data and backbone
-        records = check_runs([*earlier, *trials], self.session.terminal.warn)[len(earlier) :]
+        records = self.session.check([*earlier, *trials])[len(earlier) :]
         self._records |= {trial.name: record for trial, record in zip(trials, records, strict=True)}
         self._trials += trials
         return trials

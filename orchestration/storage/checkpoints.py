@@ -2,16 +2,13 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable
 
 import safetensors.torch
 
 from cl_core.training.state import Progress, Snapshot
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import FORMAT, require_known_format
-
-_NAME = re.compile(r"task-(\d+)-step-(\d+)-([0-9a-f]{16})\.safetensors")
+from orchestration.storage.record import CHECKPOINT, FORMAT, require_known_format
 
 
 class Checkpoints:
@@ -46,7 +43,7 @@ class Checkpoints:
         return None
 
     def _newest_first(self) -> list[str]:
-        positions = {name: (int(m[1]), int(m[2])) for name in self.folder.names() if (m := _NAME.fullmatch(name))}
+        positions = {name: (int(m[1]), int(m[2])) for name in self.folder.names() if (m := CHECKPOINT.fullmatch(name))}
         return sorted(positions, key=positions.__getitem__, reverse=True)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +14,8 @@ from pyarrow import fs
 from orchestration.console.formats import short_path
 
 _PARTIAL = ".partial"
+LEASE = ".lease-"
+"""The start of a lease's name."""
 
 
 @cache
@@ -53,9 +54,30 @@ class Folder:
     def has(self, name: str) -> bool:
         return self.filesystem.get_file_info((self / name).path).type != fs.FileType.NotFound
 
+    @property
+    def is_link(self) -> bool:
+        return self.local is not None and self.local.is_symlink()
+
+    def is_within(self, folder: "Folder") -> bool:
+        return self.location == folder.location and self.parts[: len(folder.parts)] == folder.parts
+
     def names(self) -> list[str]:
+        """What it holds, without leases and unfinished writes."""
         entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
-        return sorted(entry.base_name for entry in entries if not entry.base_name.endswith(_PARTIAL))
+        names = (entry.base_name for entry in entries)
+        return sorted(name for name in names if not (name.endswith(_PARTIAL) or name.startswith(LEASE)))
+
+    def modified(self) -> dict[str, float]:
+        """When each of its files was written, by the storage's clock."""
+        return {entry.base_name: (entry.mtime_ns or 0) / 1e9 for entry in self._entries() if entry.is_file}
+
+    def subfolders(self) -> list[str]:
+        return sorted(entry.base_name for entry in self._entries() if entry.type == fs.FileType.Directory)
+
+    def _entries(self) -> list[fs.FileInfo]:
+        if self.local and not self.local.is_dir():
+            return []
+        return self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
 
     def read(self, name: str) -> bytes:
         with self.filesystem.open_input_stream((self / name).path, compression=None) as stream:
@@ -109,25 +131,24 @@ class Folder:
     def delete_tree(self) -> None:
         """For scratch folders: one that cannot be removed is left behind."""
         with suppress(OSError):
-            self.filesystem.delete_dir(self.path)
+            if not self.is_link:
+                self.filesystem.delete_dir(self.path)
 
-    def remove(self, last: str | None = None) -> None:
-        """Delete it with all that it holds, and follow no link. The file `last` stays until the rest is gone."""
-        local, kind = self.local, self.filesystem.get_file_info(self.path).type
-        if local and local.is_symlink():
-            local.unlink()
-        elif kind == fs.FileType.File:
-            self.filesystem.delete_file(self.path)
-        elif kind == fs.FileType.Directory:
-            for name in sorted(self.names(), key=lambda name: name == last) if last else ():
-                (self / name).remove()
-            if local:
-                shutil.rmtree(local)
-            else:
-                with suppress(FileNotFoundError):  # in an object store, a folder may end with its last file
-                    self.filesystem.delete_dir(self.path)
+    def unlink(self) -> None:
+        """Delete the file or link at this path."""
+        if self.local:
+            self.local.unlink(missing_ok=True)
+        else:
+            Folder(self.location, self.parts[:-1]).delete(self.parts[-1])
+
+    def delete_if_empty(self) -> None:
+        with suppress(OSError):
+            if self.local:
+                self.local.rmdir()
+            elif not self._entries():
+                self.filesystem.delete_dir(self.path)
 
     def delete_partial_files(self) -> None:
         """Remove what killed writers left behind, here and below."""
-        for partial in self.local.rglob(f".*{_PARTIAL}") if self.local else ():
+        for partial in self.local.rglob(f".{'[0-9a-f]' * 32}{_PARTIAL}") if self.local else ():
             partial.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from cl_core.errors import InputError
 from orchestration.storage.folder import Folder
+from orchestration.storage.record import EXPORTED_MODEL, holds_a_run
 
 _SCRATCH = ".perennial-"
 AnyPath = str | os.PathLike[str]
@@ -43,6 +44,8 @@ def new_folder(path: AnyPath) -> Iterator[Folder]:
     # An existing folder may be the working folder or a mount point, so it is filled and not replaced.
     scratch = target / f"{_SCRATCH}draft"
     with _explained(path):
+        if target.name == EXPORTED_MODEL and holds_a_run(run := Folder(str(target.parent))) and not run.has("trials"):
+            raise InputError(f"{path} is where that run writes its own model. Name another folder.")
         if target.is_dir() and any(target.iterdir()) and not any(target.glob(f"{_SCRATCH}*")):
             raise taken
         # Work that began before the folder was made lies beside it.

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from cl_core.errors import InputError
 from orchestration.storage.folder import Folder
+from orchestration.storage.method_code import last_hashed, own_code_hash, parse_code
 from orchestration.storage.record import read_record
 
 COMMIT_NOTE = "commit.txt"
@@ -49,11 +50,17 @@ def git_commit() -> str | None:
 
 
 def require_recorded_data(run: Folder, source: str, fingerprint: str) -> None:
-    """Refuse other data than the run started on. A worker may start on another machine, or long after the checks."""
-    if (record := read_record(run)) and record["fingerprints"]["data"] != fingerprint:
+    """Refuse other data or code than the run was checked with. A worker may start elsewhere, or much later."""
+    if (record := read_record(run)) is None:
+        return
+    if record["fingerprints"]["data"] != fingerprint:
         raise InputError(
             f"{source} on {socket.gethostname()} is not the data that {run} was started on. Restore it, then resume."
         )
+    method, code = record["config"]["method"]["name"], record["fingerprints"].get("own_code")
+    # A process goes on running the code that it imported, whatever becomes of the files.
+    if code and code != (last_hashed.get(method) or own_code_hash(method)):
+        raise InputError(f"The code of {method} has changed since {run} was started. Restore it, then resume.")
 
 
 def method_source_hash(name: str) -> str:
@@ -73,14 +80,5 @@ def method_source_hash(name: str) -> str:
     digest = hashlib.sha256()
     for module in sorted(modules - {sys.modules[Method.__module__]}, key=lambda module: module.__name__):
         with suppress(OSError, TypeError, SyntaxError):  # a notebook's class has no file, and a file may be mid-edit
-            tree = _WithoutDocstrings().visit(ast.parse(Path(inspect.getfile(module)).read_bytes()))
-            digest.update(ast.unparse(tree).encode())  # unlike `ast.dump`, it hardly changes with Python's version
+            digest.update(ast.unparse(parse_code(Path(inspect.getfile(module)))).encode())
     return digest.hexdigest()
-
-
-class _WithoutDocstrings(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
-        return None if isinstance(node.value, ast.Constant) else node
-
-    def visit_Pass(self, node: ast.Pass) -> None:
-        """A docstring can stand in its place."""

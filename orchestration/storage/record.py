@@ -1,5 +1,6 @@
 """The files of a run's folder, and what they say about its state."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -24,14 +25,20 @@ STOPPED = "stopped.json"
 MODEL = "model.safetensors"
 EXPORTED_MODEL = "model"
 """A folder: the final model, with all that is needed to predict and to learn further tasks."""
+LEARNING_STATE = "learning.safetensors"
+"""In a model's folder: statistics of the training images, which only `learn` needs."""
 RESULTS = "results.json"
 """Written last: a run with this file is finished."""
 STOP = "stop"
 """While it exists, workers checkpoint and stop at their next step."""
 PREDICTION_TIME = "prediction_time.json"
 """Only the runs of a comparison have it."""
+BEST, TRIALS_TABLE = "best.yaml", "trials.parquet"
+"""In a sweep's folder."""
+CHECKPOINT = re.compile(r"task-(\d+)-step-(\d+)-([0-9a-f]{16})\.safetensors")
 COMPARISON_REPORT = "report"
 """A folder in a comparison's."""
+REPORT_PAGE = "report.html"
 TASK_WEIGHTS = "weights.safetensors"
 TASK_METRICS = "metrics.json"
 """Written last in a task's folder."""

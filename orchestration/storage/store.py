@@ -1,16 +1,15 @@
-"""The storage that holds all runs, and the lock that gives one process a run."""
+"""The storage that holds all runs, and gives each to one process at a time."""
 
 import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from cl_core.errors import InputError
 from orchestration.storage.folder import Folder
+from orchestration.storage.lease import LeaseTaken, is_leased, leased
 
 DEFAULT_STORAGE = "runs"
 Location = str | os.PathLike[str] | None
@@ -35,13 +34,13 @@ class Store:
     def __init__(self, location: Location = None) -> None:
         text = os.fspath(location or os.environ.get("PERENNIAL_STORAGE") or DEFAULT_STORAGE)
         refuse_credentials(text)
-        self.root = Folder(text if "://" in text else str(Path(text).expanduser().resolve()))
         try:
+            self.root = Folder(text if "://" in text else str(Path(text).expanduser().resolve()))
             self.root.names()
-        except (OSError, ValueError) as error:
+        except (OSError, RuntimeError, ValueError) as error:
             raise InputError(f"The storage {text} cannot be opened as a folder: {error}") from None
         self.local = self.root.local or Path(DEFAULT_STORAGE).resolve()
-        """For what cannot live in an object store: locks, logs and MLflow's SQLite file."""
+        """For what cannot live in an object store: logs and MLflow's SQLite file."""
 
     def folder(self, name: str) -> Folder:
         require_plain_name(name)
@@ -67,28 +66,16 @@ class Store:
         )
 
     @contextmanager
-    def lock(self, name: str, remedy: str = "Stop it first, or use another --name.") -> Iterator[None]:
-        """Lock a run for this process. The system releases it when the process ends, however that happens."""
-        lock = self._lock_of(name)
-        try:
-            lock.acquire(timeout=1)  # `is_live` holds it for an instant
-        except Timeout:
-            raise InputError(f"Another process is working on {name!r}. {remedy}") from None
-        except OSError as error:
-            raise InputError(f"The storage {self.local} cannot be written: {error.strerror}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(self, name: str, remedy: str = "Stop it first, or use another --name.") -> Iterator[str]:
+        """Hold a run's lease, and yield the name of its file."""
+        with ExitStack() as held:
+            try:
+                lease = held.enter_context(leased(self.folder(name)))
+            except LeaseTaken:
+                raise InputError(f"Another process is working on {name!r}. {remedy}") from None
+            except OSError as error:
+                raise InputError(f"The storage {self.root} cannot be written: {error.strerror or error}.") from None
+            yield lease
 
     def is_live(self, name: str) -> bool:
-        try:
-            with self._lock_of(name).acquire(timeout=0):
-                return False
-        except Timeout:
-            return True
-        except OSError:  # read-only storage
-            return False
-
-    def _lock_of(self, name: str) -> FileLock:
-        return FileLock(self.local / ".locks" / name)
+        return is_leased(self.folder(name))

@@ -13,11 +13,13 @@ from orchestration.storage.folder import Folder
 from orchestration.storage.record import (
     CONFIG,
     EXPORTED_MODEL,
+    LEARNING_STATE,
     MODEL,
     PROGRESS,
     RECORD,
     RESULTS,
     TASK_METRICS,
+    TASK_WEIGHTS,
     task_folder,
 )
 from orchestration.tracking.artifacts import Artifacts
@@ -78,6 +80,7 @@ class Mirror:
         self._loss_keys: dict[str, str] = {}
         self._tasks_with_metrics = self._tasks_with_artifacts = 0
         self._config_sent = False
+        self._sends_statistics = config.get("track_statistics", False)
 
     def send_params(self) -> None:
         from mlflow.entities import Param
@@ -106,7 +109,9 @@ class Mirror:
         self._config_sent = self._config_sent or self.artifacts.send(self.folder, [CONFIG], "", failures)
         for number, task in self._finished_tasks(after=self._tasks_with_artifacts):
             is_new = number > int(self._tags.get(_TASKS_SENT, 0))
-            arrived = self.artifacts.send(task, task.names(), "/".join(task.parts[-2:]), failures, again=is_new)
+            arrived = self.artifacts.send(
+                task, self._task_files(task), "/".join(task.parts[-2:]), failures, again=is_new
+            )
             if arrived and number == self._tasks_with_artifacts + 1:
                 if is_new:
                     self.set_tag(_TASKS_SENT, number)
@@ -114,7 +119,8 @@ class Mirror:
         if self.folder.has(RESULTS):
             is_new, model = _MODEL_SENT not in self._tags, self.folder / EXPORTED_MODEL
             arrived = self.artifacts.send(self.folder, [MODEL, RESULTS], "", failures, again=is_new)
-            if self.artifacts.send(model, model.names(), EXPORTED_MODEL, failures, again=is_new) and arrived:
+            names = [name for name in model.names() if name != LEARNING_STATE or self._sends_statistics]
+            if self.artifacts.send(model, names, EXPORTED_MODEL, failures, again=is_new) and arrived:
                 self.set_tag(_MODEL_SENT, True)
 
     def set_tag(self, key: str, value: object) -> None:
@@ -129,6 +135,11 @@ class Mirror:
             else:
                 self.client.set_terminated(self.id, status)
             self._status = status
+
+    def _task_files(self, task: Folder) -> list[str]:
+        """Tensors other than the weights are statistics of training images, such as CPG's covariances."""
+        names = [name for name in task.names() if not name.startswith(".")]
+        return [n for n in names if n == TASK_WEIGHTS or not n.endswith(".safetensors") or self._sends_statistics]
 
     def _finished_tasks(self, after: int) -> Iterator[tuple[int, Folder]]:
         tasks = ((number, task_folder(self.folder, number)) for number in count(after + 1))

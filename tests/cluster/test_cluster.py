@@ -83,7 +83,7 @@ def test_what_a_node_cannot_reach_or_the_cluster_cannot_supply_is_refused_before
         Image.new("RGB", (8, 8), (10 * number, 0, 0)).save(folder / f"{number}.png")
     user.run("perennial", "upload", "my photos")
     assert [len(list(host.home.glob("perennial/data/my photos/*/*.png"))) for host in (head, worker)] == [24, 24]
-    shutil.rmtree(worker.home / "perennial/data")
+    shutil.rmtree(worker.home / "perennial/uploads")
     output = user.run(*run, "data.source=my photos", status=2)
     assert f"The node {worker.address} cannot read the data" in output
     assert "perennial upload" in output

@@ -62,19 +62,6 @@ def test_other_backbone_weights_under_the_same_name_are_refused(tmp_path):
         run(changes)
 
 
-def test_reusing_a_run_after_its_method_changed_warns(tmp_path, monkeypatch, capsys):
-    source = tmp_path / "my_method.py"
-    source.write_text("from cl_core.methods.contract import Method\nclass Mine(Method): pass\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    run({"method.name": "my_method:Mine"})
-    source.write_text(source.read_text().replace(" pass", '\n    """What it does."""  # and why'))
-    run({"method.name": "my_method:Mine"})
-    assert "warning" not in capsys.readouterr().out
-    source.write_text(source.read_text() + "RATE = 2\n")
-    run({"method.name": "my_method:Mine"})
-    assert "warning: the source of my_method:Mine has changed" in capsys.readouterr().out
-
-
 def test_a_second_process_on_one_run_is_refused():
     with Store().lock("a"), pytest.raises(InputError, match="Another process is working on 'a'"):
         run()

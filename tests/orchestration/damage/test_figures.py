@@ -97,13 +97,15 @@ def warnings_of(monkeypatch, capsys):
 
 
 def test_a_method_on_anothers_recipe_is_told_what_it_inherits(warnings_of):
-    for warned in (
-        warnings_of(orchestration.run("cpg/digits", ["method.name=l2p", "train.lr=0.5"])),
-        warnings_of(orchestration.sweep("cpg/digits", grid={"method.name": ["cpg", "l2p"], "train.lr": [1, 2]})),
-    ):
-        assert warned.count("warning") == 1 and "train.lr=" not in warned
-        assert "method.temperature=3 (its own: 1)" in warned and "method.length=8" in warned
-        assert "`perennial compare cpg/digits l2p/digits`" in warned
+    warned = warnings_of(orchestration.run("cpg/digits", ["method.name=l2p", "train.lr=0.5"]))
+    assert warned.count("warning") == 1
+    with pytest.raises(orchestration.InputError, match="l2p would train with another method's settings") as swept:
+        orchestration.sweep("cpg/digits", grid={"method.name": ["cpg", "l2p"], "train.lr": [1, 2]})
+    with pytest.raises(orchestration.InputError, match="l2p would train with another method's settings"):
+        orchestration.sweep("cpg/digits", search={"space": {"method.name": ["cpg", "l2p"]}})
+    for said in (warned, str(swept.value)):
+        assert "method.temperature=3 (its own: 1)" in said and "method.length=8" in said and "train.lr=" not in said
+        assert "`perennial compare cpg/digits l2p/digits`" in said
     assert "method.temperature=3" in warnings_of(orchestration.run("runs/a/config.yaml", ["method.name=l2p"]))
 
 

@@ -52,7 +52,7 @@ def test_a_run_has_its_config_provenance_curves_and_every_tasks_artifacts(runs, 
     files = Path(tracked.client.download_artifacts(tracked.runs["a"].info.run_id, "", str(tmp_path / "faults")))
     assert json.loads((files / "tasks/002/accuracy_matrix.json").read_text())["test"] == results["accuracy_matrix"][:2]
     assert "method.heads.layers.1.weight" in load_file(files / "tasks/002/weights.safetensors")
-    covariances = load_file(files / "tasks/003/covariances.safetensors")["routers"]
+    covariances = load_file(runs / "a/tasks/003/covariances.safetensors")["routers"]
     assert torch.equal(covariances, last_checkpoint(runs / "a")["method.kept.covariance.routers"])
     spectra = json.loads((files / "tasks/003/spectra.json").read_text())["routers"]
     torch.testing.assert_close(torch.tensor(spectra["singular_values"]), torch.linalg.svdvals(covariances).float())
@@ -62,7 +62,7 @@ def test_a_run_has_its_config_provenance_curves_and_every_tasks_artifacts(runs, 
 
 @pytest.mark.parametrize(("keep", "tasks"), [("all", ["001", "002", "003"]), (1, ["003"]), (0, [])])
 def test_how_many_covariances_are_kept_is_a_setting(keep, tasks, runs):
-    run({"keep_covariances": keep})
+    run({"keep_covariances": keep, "track_statistics": True})
     for folder in ("a", "mlartifacts"):
         assert sorted(file.parent.name for file in (runs / folder).rglob("covariances.safetensors")) == tasks
 
@@ -107,7 +107,7 @@ def test_a_server_that_is_down_costs_no_training_catches_up_and_lists_the_result
         orchestration.resume("a")
         tracked = Tracked()
         assert tracked.history("a", "test/final_accuracy") == list(enumerate(results["accuracy_by_stage"], start=1))
-        assert "covariances.safetensors" in tracked.artifacts("a", "tasks/003")
+        assert "spectra.json" in tracked.artifacts("a", "tasks/003")
         shown = figures_at_the_link_of_ui(tracked, capsys)
         assert shown == pytest.approx([results["final_accuracy"], results["forgetting"]], abs=0.01)
     finally:

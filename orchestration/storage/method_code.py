@@ -1,0 +1,105 @@
+"""Hashes the code of a method. Comments, docstrings and layout do not count."""
+
+import ast
+import hashlib
+import inspect
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+
+_PERENNIAL = ("cl_core", "orchestration", "perennial")
+last_hashed: dict[str, str | None] = {}
+"""By method name: what `own_code_hash` last found in this process."""
+
+
+def own_code_hash(name: str) -> str | None:
+    """Hash a user's method, with every module of the user's that it imports, directly or not. None for one of ours.
+
+    Libraries are left out, Perennial among them, so that upgrading them changes nothing.
+    """
+    from cl_core.methods import find_method  # here, since reading a record must not import PyTorch
+
+    module = find_method(name).__module__
+    if _is_ours(module):
+        return None
+    trees: dict[str, str] = {}
+    waiting = [module]
+    while waiting:
+        if (current := waiting.pop()) in trees or _is_ours(current) or (file := _source_of(current)) is None:
+            continue
+        if _is_installed(file) and current.partition(".")[0] != module.partition(".")[0]:
+            continue
+        with suppress(OSError, SyntaxError):  # a file may be mid-edit
+            tree = _WithoutScript().visit(parse_code(file))
+            trees[current] = ast.unparse(tree)  # unlike `ast.dump`, it hardly changes with Python's version
+            waiting += _imports(tree, current if file.stem == "__init__" else current.rpartition(".")[0])
+    last_hashed[name] = hashlib.sha256("\0".join(sorted(trees.values())).encode()).hexdigest()
+    return last_hashed[name]
+
+
+def extends_a_shipped_method(name: str) -> bool:
+    from cl_core.methods import find_method
+    from cl_core.methods.contract import Method
+
+    return any(issubclass(b, Method) and b is not Method and _is_ours(b.__module__) for b in find_method(name).__mro__)
+
+
+def parse_code(file: Path) -> ast.AST:
+    return _WithoutDocstrings().visit(ast.parse(file.read_bytes()))
+
+
+def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    """All names that may be modules, also those that a function imports."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                yield (origin := resolve_name("." * node.level + (node.module or ""), package))
+                yield from (f"{origin}.{alias.name}" for alias in node.names)
+
+
+def _source_of(module: str) -> Path | None:
+    """Find a module's file without running it."""
+    if module == "__main__":
+        with suppress(TypeError):  # a notebook has no file
+            return Path(inspect.getfile(sys.modules[module]))
+        return None
+    top, *inner = module.split(".")
+    try:
+        spec = find_spec(top)
+    except (ImportError, ValueError):
+        return None
+    for part in inner:
+        places = list(spec.submodule_search_locations or ()) if spec else []
+        spec = PathFinder.find_spec(part, places) if places else None
+    return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] in _PERENNIAL
+
+
+def _is_installed(file: Path) -> bool:
+    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return any(map(file.is_relative_to, libraries)) or bool({"site-packages", "dist-packages"} & set(file.parts))
+
+
+class _WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
+
+    def visit_Pass(self, node: ast.Pass) -> None:
+        """A docstring can stand in its place."""
+
+
+class _WithoutScript(ast.NodeTransformer):
+    """A method's file may also start its runs, and adding a seed there changes no method."""
+
+    def visit_If(self, node: ast.If) -> ast.If | None:
+        return None if ast.unparse(node.test) == "__name__ == '__main__'" else node
