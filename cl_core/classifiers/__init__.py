@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from cl_core.classifiers.gaussian import GaussianClassifier
+from cl_core.classifiers.readout import Part
 from cl_core.classifiers.ridge import RidgeClassifier
 
 
@@ -21,13 +22,13 @@ class Classifier(Protocol):
 
     @property
     def follows_drift(self) -> bool:
-        """Whether `fitted` also wants the task's `drift_sums`."""
+        """Whether its sums are to be moved along with the features."""
 
-    def sums(self, features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
-        """One batch's part of the task's sums."""
+    def sums(self, features: Tensor, labels: Tensor, classes: int, draws: Tensor | None = None) -> dict[str, Tensor]:
+        """One batch's part of the task's sums, from features (n, [views,] width) and a normal draw for each."""
 
-    def fitted(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The state after adding one task's sums."""
+    def fitted(self, sums: dict[str, Tensor], sign: int = 1) -> dict[str, Tensor]:
+        """The state after adding these sums, or subtracting them."""
 
     def compacted(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The `WEIGHTS` in a small form that still predicts, for the copy that is stored after every task."""
@@ -36,8 +37,8 @@ class Classifier(Protocol):
         """Logits (n, all classes seen)."""
 
 
-CLASSIFIERS: dict[str, Callable[[Any, int], Classifier]] = {
-    "gaussian": lambda settings, _: GaussianClassifier(settings),
-    "ridge": lambda settings, seed: RidgeClassifier(settings, None, seed),
+CLASSIFIERS: dict[str, Callable[[Any, int, tuple[Part, ...]], Classifier]] = {
+    "gaussian": lambda settings, _, parts: GaussianClassifier(settings, parts),
+    "ridge": lambda settings, seed, _: RidgeClassifier(settings, None, seed),
 }
-"""Each is built from the seed and the experiment's group of settings with the same name."""
+"""Each is built from the experiment's group of settings with the same name, the seed, and the readout's `parts`."""

@@ -1,149 +1,177 @@
-"""Calibrates a closed-form classifier's probabilities and the novelty score, by cross-validation on training images.
+"""Calibrates a closed-form classifier's probabilities and the novelty score, on images that trained no weight.
 
-The classifier is a function of sums, so a fold is left out by subtracting its features. No image is read again.
+The classifier is a function of sums, so at a task's end some of its images are left out by subtracting their features,
+and scored by the rest. Only summaries of those scores are kept.
 """
 
 import copy
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
 from cl_core.classifiers import Classifier
-from cl_core.classifiers.class_sums import added, class_sums, with_empty_classes, without_classes
-from cl_core.classifiers.gaussian import GaussianClassifier
-from cl_core.classifiers.novelty import WEIGHTS, fit_novelty, novelty
-from cl_core.classifiers.sample import merged, selected
+from cl_core.classifiers.class_sums import (
+    added,
+    class_means,
+    class_sums,
+    with_empty_classes,
+    with_empty_rows,
+    without_classes,
+)
+from cl_core.classifiers.held_out_scores import (
+    best_temperature,
+    gap_sums,
+    novelty_histogram,
+    novelty_quantiles,
+    rescaled,
+)
+from cl_core.classifiers.novelty import WEIGHTS, angles, fit_novelty, novelty
+from cl_core.classifiers.readout import Readout
 from cl_core.precision import to_float64
 from cl_core.settings import Settings
 from cl_core.transfers import DeviceCopies
 
 FEWEST_SAMPLES = 10
-_FOLDS = 10
+FITTED = ("temperature", "known_novelty", *WEIGHTS)
+"""The part of the state that prediction needs."""
+_WIDEST_REFITTED = 1024
+"""A wider classifier is solved again for one fold of five. Others are for each of ten."""
 
 
 class CalibrationSettings(Settings):
     samples: Annotated[int, Field(ge=0, le=100_000)] = 1000
-    """The model keeps the features of at most so many training images, to calibrate on after every update. They never
-    decide a label. 0 keeps none, and leaves the model uncalibrated."""
+    """At most so many images of each task are scored for calibration. 0 leaves the model uncalibrated."""
+    held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """The share of each class's training images, at most 10 and leaving 4, that takes no part in the steps, so that a
+    method which trains has images to calibrate on. The classifier still learns them."""
+
+
+class HeldOut(NamedTuple):
+    """Images that are in the classifier's sums, and trained no weight."""
+
+    features: Tensor
+    """(n, views, width), the image itself first."""
+    labels: Tensor
+    draws: Tensor
 
 
 class Calibration:
-    """`state` holds the sample, the `counts` by class of the images that it was drawn from, and what `fit` found.
+    """`state` holds the `class_sums` of the method's own features, for the novelty score; held-out images' `novelties`
+    and `gaps`; how many of the last task's were `checked` and right; and what `fit` found."""
 
-    The Gaussian classifier's sums also serve the novelty score. For another classifier, such sums are in `state` too.
-    """
-
-    def __init__(self, settings: CalibrationSettings, classifier: Classifier | None) -> None:
+    def __init__(self, settings: CalibrationSettings, classifier: Classifier | None, readout: Readout) -> None:
         self.size = settings.samples if classifier else 0
         self.state: dict[str, Tensor] = {}
-        self._classifier, self._shares_sums = classifier, isinstance(classifier, GaussianClassifier)
-        self._copies = DeviceCopies()
+        self._classifier, self._readout, self._copies = classifier, readout, DeviceCopies()
 
     @property
     def is_fitted(self) -> bool:
-        return "temperature" in self.state
+        return "known_novelty" in self.state
+
+    @property
+    def last_check(self) -> tuple[int, int]:
+        """How many images of the last task a classifier without them was given, and how many it got right."""
+        images, right = self.state["checked"].tolist() if "checked" in self.state else (0, 0)
+        return images, right
 
     def sums(self, features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
-        """One batch's part of what `add` needs besides the candidates."""
-        if self._shares_sums:
-            return {"counts": to_float64(F.one_hot(labels, classes)).sum(0)}
-        return class_sums(to_float64(features), labels, classes)
+        return class_sums(to_float64(self._readout.own_part(features)), labels, classes)
 
-    def add(self, sums: dict[str, Tensor], dtype: torch.dtype) -> None:
-        """Take a task's `sums` and candidates. It has to be fitted again."""
-        if not self.size:
-            self.state = {}
-            return
-        new = sums | {"features": sums["features"].to(dtype), "labels": sums["labels"].long()}
-        self.state = added(self.state, sums) | merged(self.state, new, self.size)
-
-    def move(self, matrix: Tensor, shift: Tensor) -> None:
-        """Let the sample follow the drift that the classifier's sums follow."""
-        if (features := self.state.get("features")) is not None:
-            self.state["features"] = (features.double() @ matrix + shift).to(features.dtype)
+    def with_task(self, sums: dict[str, Tensor], held_out: HeldOut) -> dict[str, Tensor]:
+        """The state after a task that the classifier has been fitted to. It has to be fitted again."""
+        assert self._classifier
+        state, counts = added(self.state, sums), self._classifier.state["counts"]
+        novelties = self.state.get("novelties", novelty_histogram(torch.zeros(0), held_out.labels[:0], 0))
+        novelties = with_empty_rows(novelties, len(novelties), len(counts) - len(novelties))
+        gaps, checked = self.state.get("gaps", torch.zeros(1).double()), torch.zeros(2).long()
+        is_wide = self._classifier.state["class_sums"].shape[1] > _WIDEST_REFITTED
+        # A class that was learned without these sums cannot be told from an unknown one.
+        knows_all = torch.equal(state["counts"] > 0, counts > 0)
+        folds = _folds(held_out, state["counts"], 5 if is_wide else 10) if knows_all else []
+        if folds:
+            novelties = self._novelties_after(novelties, state, sums["counts"], folds)
+        if refitted := folds[:1] if is_wide else folds:
+            scores, labels = torch.cat([*map(self._scores_without, refitted)]), torch.cat([f.labels for f in refitted])
+            # Earlier scores came from a classifier with fewer classes and images, and count for less. Those of a class
+            # with unusually few images would say little about the others.
+            if (is_usual := 2 * counts[labels] >= counts[counts > 0].median()).any():
+                fading = (1 - sums["counts"].sum() / counts.sum()) ** 2
+                gaps = fading * gaps + gap_sums(scores[is_usual], labels[is_usual])
+            checked = torch.tensor([len(labels), int((scores.argmax(1) == labels).sum())])
+        return state | {"novelties": novelties, "gaps": gaps, "checked": checked}
 
     def insert_classes(self, first: int, count: int) -> None:
-        if self.state:
-            labels = self.state["labels"]
-            self.state |= with_empty_classes(self.state, first, count) | {"labels": labels + count * (labels >= first)}
+        if "novelties" in self.state:
+            novelties = with_empty_rows(self.state["novelties"], first, count)
+            self.state |= with_empty_classes(self.state, first, count) | {"novelties": novelties}
 
     def remove_classes(self, labels: list[int]) -> None:
-        if self.state:
-            rest = selected(self.state, ~torch.isin(self.state["labels"], torch.tensor(labels)))
-            self.state = without_classes(self.state, labels) | rest
+        if "novelties" in self.state:
+            novelties = self.state["novelties"].index_fill(0, torch.tensor(labels), 0)
+            self.state = without_classes(self.state, labels) | {"novelties": novelties, "gaps": self.state["gaps"]}
 
     def fit(self) -> None:
-        """Fit it, unless the sample is too small, or misses a class that was learned without one."""
-        if not (self._classifier and self.state):
+        """Fit it, unless few images were held out, or few of the classes had any."""
+        if not (self._classifier and "novelties" in self.state):
             return
-        counts = self._classifier.state["counts"]
-        sample = selected(self.state, counts[self.state["labels"]] > 1)  # a class's only image cannot be left out
-        if len(sample["labels"]) < FEWEST_SAMPLES or not torch.equal(self.state["counts"] > 0, counts > 0):
-            return
-        order = sample["labels"].argsort(stable=True)  # so that every class is spread over the folds
-        folds = [selected(sample, order[start::_FOLDS]) for start in range(_FOLDS)]
-        scores, novelties = zip(*(self._left_out(fold["features"], fold["labels"]) for fold in folds), strict=True)
-        labels, exposure = (torch.cat([fold[name] for fold in folds]) for name in ("labels", "exposure"))
-        self.state |= fit_novelty(self._feature_sums()) | {
-            "temperature": fit_temperature(torch.cat(scores), labels),
-            "known_novelty": as_if_unseen(torch.cat(novelties), exposure).sort().values,
-        }
+        present, scored = self._classifier.state["counts"] > 0, self.state["novelties"].sum(1).round()
+        enough = scored.sum() >= FEWEST_SAMPLES and 2 * (scored > 0).sum() >= present.sum()
+        self.state = {name: value for name, value in self.state.items() if name not in FITTED[1:]}
+        if enough and torch.equal(self.state["counts"] > 0, present):
+            self.state.setdefault("temperature", best_temperature(self.state["gaps"]) * _unit(self._classifier))
+            self.state |= fit_novelty(self.state) | {"known_novelty": novelty_quantiles(self.state["novelties"])}
 
     def probabilities(self, scores: Tensor) -> Tensor:
         return (scores / self._copies.of(self.state, "temperature", scores)).softmax(1)
 
     def novelty(self, features: Tensor) -> Tensor:
-        features = to_float64(features)
+        features = to_float64(self._readout.own_part(features))
         return novelty(features, *(self._copies.of(self.state, name, features) for name in WEIGHTS))
 
     def threshold(self, share: float) -> float:
         """The novelty that this share of the known classes' images is expected to exceed."""
         return float(np.quantile(self.state["known_novelty"].numpy(), 1 - share, method="weibull"))
 
-    def _feature_sums(self) -> dict[str, Tensor]:
-        return self._classifier.state if self._classifier and self._shares_sums else self.state
+    def _novelties_after(self, old: Tensor, state: dict[str, Tensor], new: Tensor, folds: list[HeldOut]) -> Tensor:
+        """The `old` histogram with the folds' images. `state` has the sums with the task, and `new` its counts."""
+        before, labels = state["counts"] - new, torch.cat([fold.labels for fold in folds])
+        distances = torch.full((len(labels), len(new)), torch.inf, dtype=torch.float64)
+        for fold, rows in zip(folds, distances.split([len(fold.labels) for fold in folds]), strict=True):
+            others = added(state, self.sums(fold.features, fold.labels, len(new)), sign=-1)
+            rows[:, state["counts"] > 0] = angles(self._readout.own_part(fold.features[:, 0]), **fit_novelty(others))
+        # More classes leave a strange image more to be near. Old images gain from that as the task's own do.
+        had = (before > 0) | (torch.arange(len(new)) == labels[:, None])
+        now, then = (each.amin(1) for each in (distances, distances.where(had, torch.inf)))
+        strangest = max(1, len(labels) // 8)
+        old = rescaled(old, now.topk(strangest).values.sum() / then.topk(strangest).values.sum().clamp(min=1e-30))
+        # Scores against a mean of a few images no longer hold once the class has twice as many.
+        return old * ((before >= FEWEST_SAMPLES) | (new < before))[:, None] + novelty_histogram(now, labels, len(new))
 
-    def _left_out(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores and novelty of these features, had their images not been added to the sums."""
+    def _scores_without(self, fold: HeldOut) -> Tensor:
+        """The images' scores, had they not been added to the sums, in that classifier's `_unit`."""
         assert self._classifier
-        features, classifier, classes = features.double(), copy.copy(self._classifier), len(self.state["counts"])
-        classifier.state = classifier.fitted(_negated(classifier.sums(features, labels, classes)))
-        others = added(self._feature_sums(), _negated(class_sums(features, labels, classes)))
-        return classifier.scores(features), novelty(features, **fit_novelty(others))
+        classifier, classes = copy.copy(self._classifier), len(self._classifier.state["counts"])
+        classifier.state = classifier.fitted(classifier.sums(fold.features, fold.labels, classes, fold.draws), sign=-1)
+        return classifier.scores(fold.features[:, 0]) / _unit(classifier)
 
 
-def as_if_unseen(novelties: Tensor, exposure: Tensor) -> Tensor:
-    """Images that trained the weights look less strange than new ones. Scale theirs up to the held-out images' mean."""
-    trained, held_out = exposure > 0, exposure < 0
-    if min(int(trained.sum()), int(held_out.sum())) < FEWEST_SAMPLES:
-        return novelties
-    factor = novelties[held_out].mean() / novelties[trained].mean().clamp(min=1e-30)
-    return torch.where(trained, novelties * factor.clamp(min=1), novelties)
+def _folds(images: HeldOut, counts: Tensor, parts: int) -> list[HeldOut]:
+    """Each takes at most one of so many `parts` of a class's `counts`, or one image. A class's only image cannot be left out."""
+    places = torch.zeros_like(images.labels)
+    for label in images.labels.unique():
+        places[images.labels == label] = torch.arange(int((images.labels == label).sum()))
+    own_counts = counts[images.labels].long()
+    numbers = (places // (own_counts // parts).clamp(min=1)).masked_fill(own_counts < 2, -1)
+    chosen = (numbers == number for number in numbers[numbers >= 0].unique())
+    return [HeldOut(*(column[rows] for column in images)) for rows in chosen]
 
 
-def fit_temperature(scores: Tensor, labels: Tensor) -> Tensor:
-    """The divisor of the scores (n, classes) with the lowest cross-entropy.
-
-    As in Platt's scaling, each image's best wrong class gets 1 / (n + 2) of its target. Else a sample without an error
-    would make every probability 1.
-    """
-    possible = scores.isfinite()
-    gaps = (scores - scores.gather(1, labels[:, None])).where(possible, 0)
-    rivals = gaps.masked_fill(~possible, -torch.inf).scatter(1, labels[:, None], -torch.inf).amax(1)
-    if not (rivals.isfinite().all() and rivals.any()):
-        return scores.new_ones(())
-    target, usual = rivals.mean() / (len(labels) + 2), rivals.abs().mean()
-    low, high = usual / 1e3, usual * 1e3
-    for _ in range(50):  # the loss is convex in 1 / temperature, and this is its slope
-        middle = (low * high).sqrt()
-        expected = ((scores / middle).softmax(1) * gaps).sum(1).mean()
-        low, high = (middle, high) if expected > target else (low, middle)
-    return high
-
-
-def _negated(sums: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: -value for name, value in sums.items()}
+def _unit(classifier: Classifier) -> Tensor:
+    """By how much a class's mean outscores the other means in its class. All scores grow and shrink with it."""
+    present = classifier.state["counts"] > 0
+    means = class_means(classifier.state)[present]
+    leads = classifier.state["weight"][present] * (means - means.mean(0))
+    return (leads.sum() / max(1, len(means) - 1)).clamp(min=1e-12)

@@ -7,48 +7,52 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cl_core.classifiers.products import products_of
 from cl_core.errors import InputError
 
-_SUMS = ("counts", "class_sums", "products")
+_BY_CLASS = ("counts", "class_sums", "contrasts", "contrast_weights")
+_SUMS = (*_BY_CLASS, "products")
 
 
 def class_sums(features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
+    """From features (n, width), or (n, views, width), where an image's views together count as one image."""
+    views = with_views(features)
     members = F.one_hot(labels.to(features.device), classes).to(features.dtype)
-    return {"counts": members.sum(0), "class_sums": members.T @ features, "products": features.T @ features}
+    products = products_of(views.flatten(0, 1)).div_(views.shape[1])
+    return {"counts": members.sum(0), "class_sums": members.T @ views.mean(1), "products": products}
 
 
-def added(earlier: dict[str, Tensor], newest: dict[str, Tensor]) -> dict[str, Tensor]:
+def with_views(features: Tensor) -> Tensor:
+    return features if features.ndim == 3 else features[:, None]
+
+
+def class_means(sums: dict[str, Tensor]) -> Tensor:
+    """Zeros for a class with no image."""
+    return sums["class_sums"] / sums["counts"][:, None].clamp(min=1)
+
+
+def added(earlier: dict[str, Tensor], newest: dict[str, Tensor], sign: int = 1) -> dict[str, Tensor]:
     """The sums over all tasks. The earlier ones have rows for fewer classes, or are not there yet."""
-    totals = {name: newest[name].clone() for name in _SUMS if name in newest}
+    totals = {name: sign * newest[name] for name in _SUMS if name in newest}
     for name in totals.keys() & earlier.keys():
         totals[name][: len(earlier[name])] += earlier[name]
     return totals
 
 
-def centre_of(means: Tensor) -> Tensor:
-    """Where angles are measured from: halfway to the mean of the class means. All the way would leave a class that lies
-    between the others, or alone, no direction of its own."""
-    return 0.5 * means.mean(0)
-
-
 def with_empty_classes(sums: dict[str, Tensor], first: int, count: int) -> dict[str, Tensor]:
     """The sums by class, with so many rows of zeros from the row `first` on."""
-    return {
-        name: torch.cat([rows[:first], rows.new_zeros(count, *rows.shape[1:]), rows[first:]])
-        for name, rows in sums.items()
-        if name in ("counts", "class_sums")
-    }
+    return {name: with_empty_rows(rows, first, count) for name, rows in sums.items() if name in _BY_CLASS}
+
+
+def with_empty_rows(rows: Tensor, first: int, count: int) -> Tensor:
+    return torch.cat([rows[:first], rows.new_zeros(count, *rows.shape[1:]), rows[first:]])
 
 
 def without_classes(sums: dict[str, Tensor], labels: list[int]) -> dict[str, Tensor]:
     """The sums with these classes' rows emptied. How their images varied about their means stays in `products`."""
-    rest = {name: sums[name].clone() for name in _SUMS if name in sums}
-    if "products" in rest:
-        totals = sums["class_sums"][labels]
-        rest["products"] -= (totals / sums["counts"][labels, None].clamp(min=1)).T @ totals
-        rest["class_sums"][labels] = 0
-    rest["counts"][labels] = 0
-    return rest
+    rest = {name: sums[name].index_fill(0, torch.tensor(labels), 0) for name in _BY_CLASS if name in sums}
+    between = class_means(sums)[labels] * sums["counts"][labels, None].sqrt()
+    return rest | {"products": sums["products"] - products_of(between, like=sums["products"])}
 
 
 @contextmanager

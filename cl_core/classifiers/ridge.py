@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from cl_core.classifiers.class_sums import added, class_sums, solving_with
+from cl_core.classifiers.class_sums import added, class_means, class_sums, solving_with
+from cl_core.classifiers.products import square
 from cl_core.precision import to_float64
 from cl_core.seeding import random_for
 from cl_core.settings import Penalty, Settings
@@ -36,16 +37,20 @@ class RidgeClassifier:
         self.state = {"layer": self._random_layer(feature_width)} if feature_width else {}
         self._copies = DeviceCopies()
 
-    def sums(self, features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
+    def sums(self, features: Tensor, labels: Tensor, classes: int, draws: Tensor | None = None) -> dict[str, Tensor]:
         return class_sums(self._hidden(features), labels, classes)
 
-    def fitted(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The state after adding one task's sums."""
-        state = added(self.state, sums)
-        gram = state["products"].clone()
-        gram.diagonal().add_(self.settings.penalty * gram.diagonal().mean() / state["counts"].sum())
+    def fitted(self, sums: dict[str, Tensor], sign: int = 1) -> dict[str, Tensor]:
+        state = added(self.state, sums, sign)
+        counts, means = state["counts"], class_means(state)
+        gram = square(state["products"], means.shape[1])
+        gram.diagonal().add_(self.settings.penalty * gram.diagonal().mean() / counts.sum())
+        # Least squares would give a class with far more images than usual all close calls, so its mean counts as usual.
+        usual = counts[counts > 0].median()
+        surplus = means * ((counts - usual) * (counts > 2 * usual))[:, None]
+        gram.addmm_(means.T, surplus, alpha=-1)
         with solving_with("ridge.penalty", self.settings.penalty):
-            weight = torch.cholesky_solve(state["class_sums"].T, torch.linalg.cholesky(gram)).T.contiguous()
+            weight = torch.cholesky_solve((state["class_sums"] - surplus).T, torch.linalg.cholesky(gram)).T.contiguous()
         bias = torch.zeros_like(state["counts"]).masked_fill(state["counts"] == 0, -torch.inf)
         return state | {"layer": self.state["layer"], "weight": weight, "bias": bias}
 
@@ -60,7 +65,7 @@ class RidgeClassifier:
 
     def _hidden(self, features: Tensor) -> Tensor:
         if "layer" not in self.state:
-            self.state["layer"] = self._random_layer(features.shape[1])
+            self.state["layer"] = self._random_layer(features.shape[-1])
         features = to_float64(features)
         return F.relu(features @ self._copies.of(self.state, "layer", features))
 

@@ -1,4 +1,4 @@
-"""The random crop and flip for a whole batch at once, on the device that holds it."""
+"""Augmentations for a whole batch at once, on the device that holds it."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from cl_core.seeding import random_for
 from cl_core.transfers import upload
 
 _AREA_SHARES, _ASPECT_RATIOS, _ATTEMPTS = (0.08, 1.0), (3 / 4, 4 / 3), 10  # as torchvision's RandomResizedCrop
+_VISIBLE_SIDE, _DEGREES, _SHIFT, _BRIGHTNESS = (0.75, 1.1), 8, 0.07, 1.4
 
 
 def draw_view(seed: int, flip: bool) -> tuple[float, float, float, float, bool]:
@@ -32,6 +33,26 @@ def resample(images: Tensor, views: Sequence[tuple[float, float, float, float, b
         [[-width if mirrored else width, 0, 2 * left + width - 1], [0, height, 2 * top + height - 1]]
         for left, top, width, height, mirrored in views
     ]
+    return _warped(images, maps, size)
+
+
+def jittered(images: Tensor, seeds: Sequence[int]) -> Tensor:
+    """Each image, with values from 0 to 255, slightly zoomed, turned, moved and lit as its seed says.
+
+    None of this changes a label, as a flip does for signs and letters.
+    """
+    maps, gains = [], []
+    for random in (random_for(seed, "affine") for seed in seeds):
+        side, angle = random.uniform(*_VISIBLE_SIDE), math.radians(random.uniform(-_DEGREES, _DEGREES))
+        across, down = (2 * random.uniform(-_SHIFT, _SHIFT, 2)).tolist()
+        cosine, sine = side * math.cos(angle), side * math.sin(angle)
+        maps.append([[cosine, -sine, across], [sine, cosine, down]])
+        gains.append(_BRIGHTNESS ** random.uniform(-1, 1))
+    gain = upload(torch.tensor(gains, dtype=images.dtype), images.device)[:, None, None, None]
+    return (_warped(images, maps, images.shape[-1]) * gain).clamp(max=255)
+
+
+def _warped(images: Tensor, maps: list[list[list[float]]], size: int) -> Tensor:
     affine = upload(torch.tensor(maps, dtype=images.dtype), images.device)
     grid = F.affine_grid(affine, [len(images), 3, size, size], align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

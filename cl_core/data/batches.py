@@ -1,17 +1,19 @@
 """Reads batches of a scenario's images onto the device."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cl_core.data.batch_transforms import jittered
 from cl_core.data.loader import Loader, Request
 from cl_core.data.scenario import Scenario
 from cl_core.data.transforms import Channels, Transform
-from cl_core.seeding import random_for
+from cl_core.seeding import derive_seed, random_for
 from cl_core.transfers import upload
 
 
@@ -27,13 +29,18 @@ class Batch:
     """Held-out batches come again after every task, each with the same dictionary."""
     rows: tuple[int, ...] = ()
     """The images' rows in the image table, as in `Task.rows`. Empty for images from outside it."""
+    contents: tuple[int, ...] = ()
+    """For unaugmented images of the table, a checksum of each one's pixels. It seeds what must not depend on order."""
 
     def __len__(self) -> int:
         return len(self.images)
 
     def split(self, size: int) -> list[Self]:
         parts = (slice(start, start + size) for start in range(0, len(self), size))
-        return [type(self)(self.images[p], self.labels[p], self.seeds[p], rows=self.rows[p]) for p in parts]
+        return [
+            type(self)(self.images[p], self.labels[p], self.seeds[p], None, self.rows[p], self.contents[p])
+            for p in parts
+        ]
 
     def noise(self, *shape: int, key: str = "noise") -> Tensor:
         """Standard normal values (n, *shape), decided by each image's seed and the key."""
@@ -90,4 +97,15 @@ class BatchReader:
             pixels = torch.cat([upload(piece, self._device) for piece in pieces])
             images = self._transform.finish(pixels.to(self._mean.dtype), request.seeds)
             labels = upload(self._labels[list(request.rows)], self._device)
-            yield Batch((images / 255 - self._mean) / self._std, labels, request.seeds, rows=request.rows)
+            contents = (
+                () if request.seeds else tuple(zlib.crc32(image.tobytes()) for p in pieces for image in p.numpy())
+            )
+            yield Batch(self._normalized(images), labels, request.seeds, rows=request.rows, contents=contents)
+
+    def jittered_copy(self, batch: Batch, number: int) -> Batch:
+        """Each image's copy of that number, which its contents alone decide."""
+        seeds = [derive_seed(contents, number) for contents in batch.contents]
+        return replace(batch, images=self._normalized(jittered(255 * (batch.images * self._std + self._mean), seeds)))
+
+    def _normalized(self, images: Tensor) -> Tensor:
+        return (images / 255 - self._mean) / self._std

@@ -9,11 +9,11 @@ from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
-from cl_core.data.batch_transforms import draw_view, resample
+from cl_core.data.batch_transforms import draw_view, jittered, resample
 from cl_core.seeding import seeded
 from cl_core.settings import Settings, at_most
 
-Augmentation = Literal["autoaugment-cifar10", "autoaugment-imagenet", "crop", "flip", "jitter", "greyscale"]
+Augmentation = Literal["autoaugment-cifar10", "autoaugment-imagenet", "crop", "flip", "jitter", "greyscale", "affine"]
 Channels = tuple[float, ...]
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -21,7 +21,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class ImageSettings(Settings):
     augment: Annotated[list[Augmentation], at_most(32)] = Field(default=[])
     """Training augmentations, applied in this order. `crop` is a random resized crop; without it, training
-    images are resized as test images are."""
+    images are resized as test images are. `affine` comes last: a slight zoom, turn, shift and change of brightness."""
     batch_crop_from: Annotated[int, Field(gt=0, le=1024)] | None = None
     """Loaders stretch training images to this side and apply the other augmentations, and `crop` and `flip` are then
     done in batches on the device. For CIFAR-100, 32 spares the loaders all resizing."""
@@ -63,12 +63,13 @@ class Transform:
             "greyscale": T.RandomGrayscale(p=0.2),
         }
         self.size, self._flip = size, "flip" in settings.augment
+        self._affine, by_loaders = "affine" in settings.augment, [name for name in settings.augment if name != "affine"]
         self._batch_side = settings.batch_crop_from if "crop" in settings.augment else None
         if self._batch_side:
             steps = [T.Resize((self._batch_side, self._batch_side))]
-            steps += [augmentations[name] for name in settings.augment if name not in ("crop", "flip")]
+            steps += [augmentations[name] for name in by_loaders if name not in ("crop", "flip")]
         else:
-            steps = [augmentations[name] for name in settings.augment] + ([] if "crop" in settings.augment else resize)
+            steps = [augmentations[name] for name in by_loaders] + ([] if "crop" in settings.augment else resize)
         self._evaluation: Callable[[Image.Image], Image.Image] = T.Compose(resize)
         self._training: Callable[[Image.Image], Image.Image] = T.Compose(steps)
 
@@ -82,7 +83,7 @@ class Transform:
         return torch.from_numpy(np.array(view)).permute(2, 0, 1)
 
     def finish(self, images: Tensor, seeds: tuple[int, ...]) -> Tensor:
-        """Crop and flip a batch of floats on its device, if `batch_crop_from` left that undone."""
-        if not (seeds and self._batch_side):
-            return images
-        return resample(images, [draw_view(seed, self._flip) for seed in seeds], self.size)
+        """The augmentations that are left for a batch of floats on its device."""
+        if seeds and self._batch_side:
+            images = resample(images, [draw_view(seed, self._flip) for seed in seeds], self.size)
+        return jittered(images, seeds) if seeds and self._affine else images

@@ -7,7 +7,7 @@ from cl_core.errors import InputError
 from cl_core.methods.contract import Method
 
 METHODS = {
-    "graft": "cl_core.methods.graft:Graft",
+    "graft": "cl_core.methods.graft.method:Graft",
     "cpg": "cl_core.methods.cpg.method:CPG",
     "vpt": "cl_core.methods.cpg.method:VPT",
     "clip-cpg": "cl_core.methods.clip.method:ClipCPG",

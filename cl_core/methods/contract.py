@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -16,6 +15,7 @@ from cl_core.models.heads import TaskHeads
 from cl_core.settings import Settings, Temperature
 
 Result = TypeVar("Result")
+State = TypeVar("State", bound=NamedTuple)
 Loss = TypeVar("Loss", bound=Callable[..., dict[str, Tensor]])
 Measure = Callable[[Batch], dict[str, Tensor]]
 _KEPT = "kept."
@@ -51,6 +51,8 @@ class Output:
     """(n, width)"""
     terms: dict[str, Tensor] = field(default_factory=dict)
     """Per-image terms (n, ...). `loss` gets their sums over the whole batch, across all workers."""
+    losses: dict[str, Tensor] = field(default_factory=dict)
+    """Per-image losses (n,), with their weights. Each one's mean is added to the loss, and tracked under its name."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,23 @@ class TaskWork(Protocol):
         """Run `compute` on one worker and give its result to all, so that their rounding cannot differ."""
 
 
+class Kept(Generic[State]):
+    """Declares an attribute that holds a named tuple of tensors, or None, and is saved among the method's `kept`."""
+
+    def __init__(self, name: str, kind: Callable[..., State]) -> None:
+        self._prefix, self._kind = f"{name}.", kind
+
+    def __get__(self, method: "Method", _: object = None) -> State | None:
+        own = (key for key in method.kept if key.startswith(self._prefix))
+        tensors = {key.removeprefix(self._prefix): method.kept[key] for key in own}
+        return self._kind(**tensors) if tensors else None
+
+    def __set__(self, method: "Method", state: State | None) -> None:
+        method.kept = {key: value for key, value in method.kept.items() if not key.startswith(self._prefix)}
+        tensors = {} if state is None else state._asdict()
+        method.kept |= {self._prefix + name: value for name, value in tensors.items() if value is not None}
+
+
 def linear_in_totals(loss: Loss) -> Loss:
     """Marks a `loss` that is linear in `totals` and changes nothing. Its micro-batches are then not run twice."""
     vars(loss)["is_linear"] = True
@@ -109,8 +128,6 @@ class Method(nn.Module):
     """Whether it needs `previous`."""
     features_grow: ClassVar[bool] = False
     """Whether each task makes the features wider, which rules out the closed-form classifiers."""
-    caches_features: ClassVar[bool] = False
-    """Whether it has `features_before`."""
     takes_any_labels: ClassVar[bool] = False
     """Whether a task may mix known and new classes, or have a single one. Else `learn` gives such an update to the
     closed-form classifier alone."""
@@ -182,14 +199,6 @@ class Method(nn.Module):
 
     def remove_classes(self, labels: list[int]) -> None:
         """Stop training against these classes. They keep their labels, and the model no longer predicts them."""
-
-    def features_before(self, batch: Batch) -> Tensor:
-        """Cached features of training images from before this task, which spare a drift estimate its own pass."""
-        raise NotImplementedError
-
-    def exposure(self, batch: Batch) -> Tensor:
-        """For calibration, from `end_task` on: 1 for each image that trained, −1 if it was held out, 0 if unknown."""
-        return torch.zeros_like(batch.labels)
 
     def scores(self, features: Tensor) -> Tensor:
         """Logits (n, all classes seen)."""

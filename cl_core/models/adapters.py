@@ -1,5 +1,6 @@
 """Small trainable modules beside a frozen backbone's layers, and how they are attached for one pass."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -76,6 +77,24 @@ def attached(block: nn.Module, adapters: BlockAdapters) -> Iterator[None]:
                 hooks.enter_context(start.register_forward_pre_hook(lambda _, x, stream=stream: stream.append(x[0])))
                 hooks.enter_context(end.register_forward_hook(partial(_add_branch, branch, stream)))
         yield
+
+
+def linear_layers(blocks: Iterable[nn.Module], inputs: int) -> dict[tuple[int, str], nn.Linear]:
+    """The linear layers that read so many features, by block and name."""
+    return {
+        (index, name): layer
+        for index, block in enumerate(blocks)
+        for name, layer in block.named_modules()
+        if isinstance(layer, nn.Linear) and layer.in_features == inputs
+    }
+
+
+def by_block(places: Iterable[tuple[int, str]], adapters: Iterable[Adapter]) -> list[BlockAdapters]:
+    """Each adapter beside the layer of that block and name."""
+    blocks: dict[int, dict[str, Adapter]] = defaultdict(dict)
+    for (index, name), adapter in zip(places, adapters, strict=True):
+        blocks[index][name] = adapter
+    return [BlockAdapters(layers=blocks[index]) for index in range(max(blocks) + 1)]
 
 
 def qkv_layers(blocks: Iterable[nn.Module]) -> list[Any]:

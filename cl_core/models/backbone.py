@@ -57,6 +57,8 @@ class Backbone(nn.Module):
         self.pooling = pooling_of(vit)
         self.bf16 = self.tf32 = False
         self._kept_patches: Tensor | None = None
+        self._recorded_blocks: Sequence[int] = ()
+        self._recorded: dict[int, Tensor] = {}
         self._attend: Callable[..., Tensor] = _attend_to_prompt
         self._padding = vit.patch_embed.img_size[0] - image_size
         self._standard_blocks = all(
@@ -70,7 +72,7 @@ class Backbone(nn.Module):
                 module.qkv_bias_separate = True
         with torch.no_grad():
             tokens, rope = self._embed(torch.zeros(1, 3, image_size, image_size))
-        self._own_tokens = tokens.shape[1]
+        self.own_tokens: int = tokens.shape[1]
         self.register_buffer("rope", rope, persistent=False)
         self._pretrained = Pretrained(self)
         self._cached_names: Callable[[], set[str]] | None = None
@@ -123,6 +125,15 @@ class Backbone(nn.Module):
             yield
         finally:
             self._kept_patches = None
+
+    @contextmanager
+    def recording(self, blocks: Sequence[int]) -> Iterator[dict[int, Tensor]]:
+        """Gathers the image's own tokens as they leave these blocks. A later pass replaces an earlier one's."""
+        self._recorded_blocks, self._recorded = blocks, {}
+        try:
+            yield self._recorded
+        finally:
+            self._recorded_blocks, self._recorded = (), {}
 
     @contextmanager
     def full_precision(self, like: Tensor) -> Iterator[None]:
@@ -201,6 +212,15 @@ class Backbone(nn.Module):
         A prompt that is to stay in the sequence is appended to `tokens`. Having no position, it acts there exactly
         as it would in front.
         """
+        if index not in self._recorded_blocks:
+            return self._run_block(index, tokens, prompt, keep, adapters)
+        tokens = self._run_block(index, tokens, prompt, ALL_TOKENS, adapters)
+        self._recorded[index] = tokens[:, : self.own_tokens]
+        return tokens[:, keep]
+
+    def _run_block(
+        self, index: int, tokens: Tensor, prompt: Tensor | Prefix | None, keep: slice, adapters: BlockAdapters | None
+    ) -> Tensor:
         block, fast = self.vit.blocks[index], self._takes_fast_path(index, adapters)
         with self._mixed_precision(tokens), attached(block, adapters) if adapters else nullcontext():
             if fast:
@@ -254,7 +274,7 @@ class Backbone(nn.Module):
         if self.rope is None:
             return self.vit.blocks[index](tokens)
         rope = self.rope[index] if getattr(self.vit, "rope_mixed", False) else self.rope
-        if added := tokens.shape[1] - self._own_tokens:
+        if added := tokens.shape[1] - self.own_tokens:
             # Rows are (sines, cosines). Prompts have no position, so theirs rotate by nothing.
             unrotated = rope.new_zeros(*rope.shape[:-2], added, rope.shape[-1])
             unrotated[..., rope.shape[-1] // 2 :] = 1

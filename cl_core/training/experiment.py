@@ -6,6 +6,7 @@ from pydantic import Field, SerializeAsAny, field_validator
 
 from cl_core.classifiers.calibration import CalibrationSettings
 from cl_core.classifiers.gaussian import GaussianSettings
+from cl_core.classifiers.readout import ReadoutSettings
 from cl_core.classifiers.ridge import RidgeSettings
 from cl_core.data.settings import DataSettings
 from cl_core.data.transforms import ImageSettings
@@ -25,6 +26,7 @@ class Experiment(Settings):
     images: ImageSettings = ImageSettings()
     backbone: BackboneSettings = BackboneSettings()
     method: SerializeAsAny[MethodSettings] = Field(default_factory=lambda: find_method("cpg").Settings(name="cpg"))
+    readout: ReadoutSettings = ReadoutSettings()
     gaussian: GaussianSettings = GaussianSettings()
     ridge: RidgeSettings = RidgeSettings()
     calibration: CalibrationSettings = CalibrationSettings()
@@ -41,4 +43,7 @@ class Experiment(Settings):
     def ignored(self) -> dict[str, str]:
         unused = [name for name in ("gaussian", "ridge") if name != self.classifier]
         reasons = {f"{name}.{key}": f"classifier is not {name}" for name in unused for key, _ in getattr(self, name)}
-        return reasons | ({"calibration.samples": "classifier is own"} if self.classifier == "own" else {})
+        if self.classifier == "own":
+            keys = ["calibration.samples", "calibration.held_out", *(f"readout.{key}" for key, _ in self.readout)]
+            return reasons | dict.fromkeys(keys, "classifier is own")
+        return reasons

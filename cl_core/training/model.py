@@ -1,6 +1,6 @@
 """A method and its classifier as one model that grows by tasks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
@@ -8,20 +8,25 @@ import torch
 from torch import Tensor
 
 from cl_core.classifiers import CLASSIFIERS, Classifier
-from cl_core.classifiers.calibration import Calibration
-from cl_core.classifiers.class_sums import with_empty_classes, without_classes
-from cl_core.classifiers.drift import drift_map, drift_sums
-from cl_core.classifiers.sample import Candidates
+from cl_core.classifiers.calibration import FITTED, Calibration, HeldOut
+from cl_core.classifiers.class_sums import solving_with, with_empty_classes, without_classes
+from cl_core.classifiers.drift import drift_map, drift_sums, moved
+from cl_core.classifiers.readout import Readout, ReadoutSettings
+from cl_core.classifiers.sample import Sample
 from cl_core.data.batches import Batch, BatchReader
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
 from cl_core.methods.contract import Method, Report, TaskWork
 from cl_core.seeding import random_for, seeded_hook
+from cl_core.training import upgrade
 from cl_core.training.experiment import Experiment
 from cl_core.training.growth import GrowingMethod, PreviousMethod
 from cl_core.training.state import Snapshot, part_of, under
 from cl_core.training.step import scales_by_name
+from cl_core.transfers import upload
+
+Sums = dict[str, Tensor]
 
 
 class ContinualModel:
@@ -34,9 +39,11 @@ class ContinualModel:
         self.transform = Transform(experiment.images, self.backbone.image_size)
         self.mean_and_std = experiment.images.mean_and_std(self.backbone.mean, self.backbone.std)
         self.classifier: Classifier | None = None
+        readout = ReadoutSettings() if experiment.classifier == "own" else experiment.readout
+        self.readout, self.copies = Readout(readout, self.backbone), readout.copies
         if (name := experiment.classifier) in CLASSIFIERS:
-            self.classifier = CLASSIFIERS[name](getattr(experiment, name), self.seed)
-        self.calibration = Calibration(experiment.calibration, self.classifier)
+            self.classifier = CLASSIFIERS[name](getattr(experiment, name), self.seed, self.readout.parts)
+        self.calibration = Calibration(experiment.calibration, self.classifier, self.readout)
         self._drift_shrinkage = experiment.gaussian.drift_shrinkage
         self._follows_drift = bool(self.classifier and self.classifier.follows_drift)
 
@@ -58,7 +65,7 @@ class ContinualModel:
 
     def add_task(self, task: Task) -> None:
         """Start a task: remember the weights from before it where they are needed, and create its parameters."""
-        if task.index and (self.method.keeps_previous or (self._follows_drift and not self.method.caches_features)):
+        if task.index and (self.method.keeps_previous or self._follows_drift):
             self._previous.remember(self._growing.tasks, self.method.weights())
         self.grow(task)
         self._offer_previous()
@@ -73,40 +80,43 @@ class ContinualModel:
                 "loss would be zero and nothing would be learned. Lower data.tasks until every task has two."
             )
 
-    def classifier_measure(self, task: Task) -> Callable[[Batch, Tensor], dict[str, Tensor]]:
-        """What the classifier needs summed over the task, from a batch and its final features."""
-        counts = self.classifier.state.get("counts", torch.zeros(0)) if self.classifier else torch.zeros(0)
-        classes = max(task.classes.stop, len(counts))  # updates may have given the classifier classes of its own
-        random = random_for(self.seed, "calibration", int(counts.sum()))
-        candidates = Candidates(task.rows["train"], self.calibration.size, random)
+    def classifier_sums(self, task: Task, batch: Batch, views: Tensor, sample: Sample) -> Sums:
+        """A batch's part of what `fit_classifier` needs, from its final features (n, views, width)."""
+        assert self.classifier
+        # Updates may have given the classifier classes of its own.
+        classes = max(task.classes.stop, len(self.classifier.state.get("counts", ())))
+        draws = [random_for(contents, "contrast").standard_normal() for contents in batch.contents]
+        drawn = upload(torch.tensor(draws, dtype=views.dtype), views.device)
+        by_owner = {"classifier": self.classifier.sums(views, batch.labels, classes, drawn)}
+        if self.calibration.size:
+            by_owner["calibration"] = self.calibration.sums(views, batch.labels, classes)
+            by_owner["sample"] = sample.sums(batch.rows, features=views, labels=batch.labels, draws=drawn)
+        sums = {f"{owner}.{name}": value for owner, own in by_owner.items() for name, value in own.items()}
+        if self._follows_drift and self._previous.weights:  # with no weights, nothing can have drifted
+            before = self.features(batch, self._previous.method())
+            sums |= drift_sums(before, views[:, 0], self.readout.own_part(before).shape[1])
+        return sums
 
-        def measure(batch: Batch, features: Tensor) -> dict[str, Tensor]:
-            if not self.classifier:
-                return {}
-            sums = self.classifier.sums(features, batch.labels, classes)
-            if self.calibration.size:
-                own = self.calibration.sums(features, batch.labels, classes)
-                own |= candidates.sums(batch.rows, features, batch.labels, self.method.exposure(batch))
-                sums |= {f"calibration.{name}": value for name, value in own.items()}
-            if self._follows_drift and task.index and self.method.caches_features:
-                return sums | drift_sums(self.method.features_before(batch), features)
-            if self._follows_drift and self._previous.weights:  # with no weights, nothing can have drifted
-                return sums | drift_sums(self._previous.method()(batch).features, features)
-            return sums
-
-        return measure
-
-    def fit_classifier(self, task: Task, work: TaskWork, sums: dict[str, Tensor] | None = None) -> None:
-        """End a task by fitting the classifier to the `sums` of `classifier_measure`, or to those of a new pass."""
+    def fit_classifier(self, work: TaskWork, sums: Sums) -> None:
+        """End a task by fitting the classifier to the sums of `classifier_sums`."""
         if self.classifier:
-            measure = self.classifier_measure(task)
-            sums = sums or work.sum_over_task(lambda batch: measure(batch, self.method(batch).features))
-            self.classifier.state = work.compute_once(partial(self.classifier.fitted, sums))
-            if "drift.inputs" in sums:
-                self.calibration.move(*work.compute_once(partial(drift_map, sums, self._drift_shrinkage)))
-            self.calibration.add(part_of(sums, "calibration"), self.dtype)
+            self.classifier.state, self.calibration.state = work.compute_once(partial(self._fitted, sums))
         self._previous.remember([], {})
         self._offer_previous()
+
+    def _fitted(self, sums: Sums) -> tuple[Sums, Sums]:
+        classifier, calibration = self.classifier, self.calibration
+        assert classifier
+        if "drift.inputs" in sums:
+            with solving_with("gaussian.drift_shrinkage", self._drift_shrinkage):
+                drift = drift_map(sums, self._drift_shrinkage)
+            classifier.state = moved(classifier.state, drift)
+            calibration.state = moved(calibration.state, drift) if calibration.state else {}
+        classifier.state = classifier.fitted(part_of(sums, "classifier"))
+        if not calibration.size:
+            return classifier.state, {}
+        held_out = HeldOut(sums["sample.features"], sums["sample.labels"].long(), sums["sample.draws"])
+        return classifier.state, calibration.with_task(part_of(sums, "calibration"), held_out)
 
     def insert_classes(self, first: int, count: int) -> None:
         """Make room for the method's next classes, ahead of those that only the classifier knows."""
@@ -117,6 +127,7 @@ class ContinualModel:
     def remove_classes(self, labels: list[int]) -> None:
         """Drop these classes' statistics, and solve the classifier again. The others keep their labels."""
         with self.between_steps("remove") as method:
+            method.heads.remove_classes(labels)
             method.remove_classes(labels)
         if self.classifier:
             rest = without_classes(self.classifier.state, labels)
@@ -126,7 +137,14 @@ class ContinualModel:
 
     def scores(self, batch: Batch) -> Tensor:
         """Logits (n, all classes seen). No task is named."""
-        return self.classify(self.method(batch).features)
+        return self.classify(self.features(batch))
+
+    def features(self, batch: Batch, method: Method | None = None) -> Tensor:
+        """What the classifier reads, from one pass of the method, or of that earlier `method`."""
+        method = method or self.method
+        with self.readout.recording(method.backbone) as tokens:
+            features = method(batch).features
+        return self.readout.joined(method.backbone, features, tokens)
 
     def classify(self, features: Tensor) -> Tensor:
         return (self.classifier or self.method).scores(features)
@@ -148,9 +166,10 @@ class ContinualModel:
 
     def prediction_state(self) -> dict[str, Tensor]:
         """The part of `state_dict` that `restore` needs for predicting and rejecting."""
-        names = ("temperature", "known_novelty", "centre", "whitening", "directions")
-        calibration = {name: value for name, value in self.calibration.state.items() if name in names}
-        return self.weights() | under("trainable", self._growing.trainable_state()) | under("calibration", calibration)
+        calibration = {name: value for name, value in self.calibration.state.items() if name in FITTED}
+        is_users = ":" in self.method.settings.name  # and so free to predict from what it has `kept`
+        weights = self.weights() | (under("method", self.method.state_dict()) if is_users else {})
+        return weights | under("trainable", self._growing.trainable_state()) | under("calibration", calibration)
 
     def state_dict(self) -> dict[str, Tensor]:
         return (
@@ -170,7 +189,12 @@ class ContinualModel:
         if self.classifier:
             self.classifier.state = snapshot.part("classifier")
         self.calibration.state = snapshot.part("calibration")
-        self._previous.remember(self._growing.tasks[:-1] if snapshot.progress.step else [], snapshot.part("before"))
+        if self.classifier and "features" in self.calibration.state:
+            upgrade.replace_feature_sample(self.calibration, self.classifier)
+        earlier, before = self._growing.tasks[:-1] if snapshot.progress.step else [], snapshot.part("before")
+        if earlier and self._follows_drift and self.method.settings.name == "graft" and not before:
+            before = upgrade.graft_before_task(self.method.weights(), earlier[-1])
+        self._previous.remember(earlier, before)
         self._offer_previous()
 
     def _offer_previous(self) -> None:

@@ -1,6 +1,7 @@
 """The one loop: for each task, begin, train each stage, consolidate, evaluate and checkpoint."""
 
 import copy
+import dataclasses
 import time
 import warnings
 from enum import Enum, auto
@@ -9,10 +10,12 @@ from operator import attrgetter
 import numpy as np
 import torch
 
+from cl_core.data.held_out import hold_out
 from cl_core.data.progress import Report, unreported
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.text import some
 from cl_core.errors import Diverged
+from cl_core.seeding import seeded
 from cl_core.training.collectives import Collectives
 from cl_core.training.evaluation import Evaluation
 from cl_core.training.experiment import Experiment
@@ -26,6 +29,7 @@ from cl_core.training.work import Work
 
 CPU = torch.device("cpu")
 ALONE = Collectives()
+_NO_ROWS = np.zeros(0, np.int64)
 STEPS_BETWEEN_LOGS = 10
 """On a GPU, where reading a loss makes the host wait. A stage's first and last steps are logged too."""
 
@@ -107,8 +111,9 @@ class Learner:
             self._optimizer.load_state_dict(snapshot.part("optimizer"))
 
     def schedule(self, task: Task) -> Schedule:
+        images = len(self._in_steps(task).rows["train"])
         with self.model.seeded("stages", task.index):
-            return Schedule(self.experiment.train, self.model.method.stages(task), len(task.rows["train"]))
+            return Schedule(self.experiment.train, self.model.method.stages(task), images)
 
     def run(self, listener: Listener | None = None, through_task: int | None = None) -> bool:
         """Learn the remaining tasks, or those up to `through_task`. Returns False if the listener stopped it."""
@@ -129,7 +134,7 @@ class Learner:
     def add_to_classifier(self, rows: np.ndarray) -> None:
         """Fit the closed-form classifier to more images, of any labels, and leave the method as it is."""
         with self.model.between_steps("classifier"):
-            self._work(Task(0, range(len(self.scenario.class_names)), {"train": rows})).fit_classifier()
+            self._work(Task(0, range(len(self.scenario.class_names)), {"train": rows}), rows).fit_classifier()
 
     def _learn(self, task: Task, listener: Listener) -> bool:
         model, progress = self.model, self.progress
@@ -145,7 +150,9 @@ class Learner:
             progress.steps.append(schedule.steps if trains else 0)
         if not self._train(task, listener):
             return False
-        model.method.current_stage, work = None, self._work(task)
+        rows = task.rows["train"]
+        untrained = rows[~np.isin(rows, self._in_steps(task).rows["train"])] if progress.steps[-1] else rows
+        model.method.current_stage, work = None, self._work(task, untrained)
         with model.between_steps("end", task.index) as method:
             method.end_task(task, work)
         with model.backbone.unchanging():
@@ -172,7 +179,7 @@ class Learner:
             # A test needs the loader, so the steps are read up to the next one.
             tested_step = -(-progress.step // tests_every) * tests_every if tests_every else span.steps.stop
             steps = range(progress.step, min(span.steps.stop, tested_step + 1))
-            shards = self._images.steps(task, self.experiment.seed, settings.batch_size, steps)
+            shards = self._images.steps(self._in_steps(task), self.experiment.seed, settings.batch_size, steps)
             for step, shard in zip(steps, shards, strict=True):
                 logs = step == steps[-1] or (step - span.steps.start) % self._steps_between_logs == 0
                 with self.model.seeded("step", task.index, step):
@@ -203,8 +210,15 @@ class Learner:
         if task:
             self.progress.without_gradient = list(self._optimizer.names)
 
-    def _work(self, task: Task) -> Work:
-        return Work(self.model, self.scenario, task, self._images, self._evaluation_batch, self._report)
+    def _work(self, task: Task, untrained: np.ndarray = _NO_ROWS) -> Work:
+        return Work(self.model, self.scenario, task, untrained, self._images, self._evaluation_batch, self._report)
+
+    def _in_steps(self, task: Task) -> Task:
+        """The task without the images that are held out for calibration."""
+        rows, share = task.rows["train"], self.experiment.calibration.held_out if self.model.calibration.size else 0
+        with seeded(self.experiment.seed, "held out", task.index):
+            held_out = hold_out(torch.from_numpy(self.scenario.labels[rows]), share, leaving=4)
+        return dataclasses.replace(task, rows={"train": rows[~held_out.numpy()]})
 
     def _watch_method(self, span: Span, listener: Listener) -> None:
         """After a step, pass on its warnings. At a stage's end, name the parameters that it never reached."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -32,11 +32,6 @@ class Shard:
 class ShardedImages:
     reader: BatchReader
     collectives: Collectives
-
-    def epoch(self, task: Task, seed: int, epoch: int, batch_size: int, skip: int = 0) -> Iterator[Shard]:
-        """The shards of one shuffled, augmented epoch of the task, after its first `skip` batches."""
-        per_epoch = math.ceil(len(task.rows["train"]) / batch_size)
-        return self.steps(task, seed, batch_size, range(epoch * per_epoch + skip, (epoch + 1) * per_epoch))
 
     def steps(self, task: Task, seed: int, batch_size: int, steps: range) -> Iterator[Shard]:
         """The shards of these steps of the task. They are one read, so the loader keeps ahead across epochs."""
@@ -77,17 +72,13 @@ class ShardedImages:
         rows: np.ndarray,
         measure: Callable[[Batch], dict[str, Tensor]],
         batch_size: int,
-        memories: Mapping[int, dict[str, Tensor]] | None = None,
         seed: int | None = None,
     ) -> dict[str, Tensor]:
-        """Sum `measure` over the images, each exactly once: float64, on the CPU.
-
-        `memories` gives each batch, by its number, its `memory`. A `seed` asks for augmented views.
-        """
+        """Sum `measure` over the images, each exactly once: float64, on the CPU. A `seed` augments them."""
         share = len(self.share_of(rows))
         sums: dict[str, Tensor] = {}
-        for number, batch in enumerate(self._own_batches(rows, batch_size, seed)):
-            for name, value in measure(batch if memories is None else replace(batch, memory=memories[number])).items():
+        for batch in self._own_batches(rows, batch_size, seed):
+            for name, value in measure(batch).items():
                 sums[name] = sums[name].add_(to_float64(value)) if name in sums else to_float64(value).clone()
         return self.totals({name: value if share else torch.zeros_like(value) for name, value in sums.items()})
 

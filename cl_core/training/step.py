@@ -20,7 +20,10 @@ from cl_core.training.collectives import Collectives
 from cl_core.training.draws import draws_for, next_seed
 from cl_core.training.settings import TrainSettings
 from cl_core.training.sharding import Shard
+from cl_core.training.state import part_of
 from cl_core.transfers import upload
+
+_LOSS = "Output.losses"
 
 
 class TrainingStep:
@@ -53,7 +56,7 @@ class TrainingStep:
                 # The value is the whole batch's sum and the gradient is this worker's part of it. That part is scaled
                 # by the worker count because gradients are then averaged, which counts a term of the weights once.
                 terms = {name: totals[name] + workers * (term - term.detach()) for name, term in own.items()}
-                losses = self.method.loss(terms, shard.total)
+                losses = self._loss(terms, shard.total)
                 self._backward([torch.stack(list(losses.values())).sum()], None, parameters)
                 break
             except torch.OutOfMemoryError:
@@ -63,6 +66,11 @@ class TrainingStep:
         if workers > 1 and parameters:
             self._average_gradients(parameters, shard.counts)
         return {name: part.detach() for name, part in losses.items()}
+
+    def _loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
+        """The method's `loss` of its terms, and the means of its `Output.losses`."""
+        terms = {name: total for name, total in totals.items() if not name.startswith(f"{_LOSS}.")}
+        return self.method.loss(terms, count) | {name: total / count for name, total in part_of(totals, _LOSS).items()}
 
     def _forward(self, shard: Shard, seed: int, parameters: list[nn.Parameter]) -> dict[str, Tensor]:
         """The per-image terms, summed over this worker's images."""
@@ -89,7 +97,7 @@ class TrainingStep:
     def _accumulate(self, sums: dict[str, Tensor], shard: Shard, parameters: list[nn.Parameter]) -> dict[str, Tensor]:
         """Add a chunk's gradient at once, which a linear loss allows. Returns its sums, without their graph."""
         leaves = {name: term.detach().requires_grad_(term.requires_grad) for name, term in sums.items()}
-        loss = torch.stack(list(self.method.loss(leaves, shard.total).values())).sum()
+        loss = torch.stack(list(self._loss(leaves, shard.total).values())).sum()
         if varying := [leaf for leaf in leaves.values() if leaf.requires_grad and loss.requires_grad]:
             (loss * (self.collectives.size * shard.counts)).backward(inputs=varying)
         weights = {name: leaf.grad for name, leaf in leaves.items() if leaf.grad is not None}
@@ -113,6 +121,7 @@ class TrainingStep:
                 dropping.enter_context(model.backbone.keeping(kept))
             output = method(batch)
             terms = {"cross_entropy": method.cross_entropy(output.features, batch.labels), **output.terms}
+            terms |= {f"{_LOSS}.{name}": loss for name, loss in output.losses.items()}
         for name in (name for name, term in terms.items() if term.shape[:1] != (len(batch),)):
             self.warnings.add(
                 f"The term {name} has no row per image, so a mean or a penalty would be counted once for each worker "
@@ -141,7 +150,7 @@ class TaskOptimizer:
         self.parameters = [parameter for group in groups.values() for parameter in group.values()]
         self.method, self.settings = method, settings
         kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[settings.optimizer]
-        self.optimizer = self.adam = kind(  # `adam` is the released name
+        self.optimizer = kind(
             [{"params": list(group.values()), "scale": scale} for scale, group in groups.items()] or [{"params": []}],
             lr=settings.lr,
             weight_decay=settings.weight_decay,
@@ -158,10 +167,6 @@ class TaskOptimizer:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm)
         with self.method.constrain_step():
             self.optimizer.step()
-
-    def step(self, epoch: int) -> None:
-        """`update` at that epoch's learning rate, without warm-up."""
-        self.update(self.settings.rate(epoch))
 
     def state_dict(self) -> dict[str, Tensor]:
         state = self.optimizer.state_dict()["state"]

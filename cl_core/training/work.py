@@ -1,18 +1,18 @@
-"""The `TaskWork` that the loop hands to a method."""
+"""The `TaskWork` that the loop hands to a method, and the pass that feeds the classifier."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cl_core.classifiers.sample import Sample
 from cl_core.data.batches import Batch
 from cl_core.data.progress import Report, unreported
 from cl_core.data.scenario import Scenario, Task
 from cl_core.methods.contract import Measure
-from cl_core.seeding import seeded_hook
+from cl_core.seeding import random_for, seeded_hook
 from cl_core.training.draws import draws_for, next_seed
 from cl_core.training.model import ContinualModel
 from cl_core.training.sharding import ShardedImages
@@ -21,27 +21,7 @@ from cl_core.training.state import part_of
 Sums = dict[str, Tensor]
 
 
-@dataclass
-class ShardedWork:
-    class_texts: list[str]
-    sum_over_task: Callable[..., Sums]
-    compute_once: Callable[..., Any]
-    measure_for_classifier: Callable[[Batch, Tensor], Sums]
-    classifier_sums: Sums = field(default_factory=dict)
-    """What the last `sum_with_features` gathered for the classifier."""
-
-    def sum_with_features(self, measure: Callable[[Batch], tuple[Tensor, Sums]]) -> Sums:
-        def for_both(batch: Batch) -> Sums:
-            features, own = measure(batch)
-            by_owner = {"method": own, "classifier": self.measure_for_classifier(batch, features)}
-            return {f"{owner}.{name}": value for owner, sums in by_owner.items() for name, value in sums.items()}
-
-        totals = self.sum_over_task(for_both)
-        self.classifier_sums = part_of(totals, "classifier")
-        return part_of(totals, "method")
-
-
-class Work(ShardedWork):
+class Work:
     """One task's passes over all workers.
 
     Each pass and solver gets a random stream of its own, so the hook's stream stays the same on every worker.
@@ -52,31 +32,56 @@ class Work(ShardedWork):
         model: ContinualModel,
         scenario: Scenario,
         task: Task,
+        untrained: np.ndarray,
         images: ShardedImages,
         batch_size: int,
         report: Report = unreported,
     ) -> None:
-        texts = scenario.class_texts[task.classes.start : task.classes.stop]
-        super().__init__(texts, self._sum_over_task, self._compute_once, self._measure_for_classifier)
+        """`untrained` are the task's rows that train no weight."""
+        self.class_texts = scenario.class_texts[task.classes.start : task.classes.stop]
         self._model, self._task, self._images, self._batch_size = model, task, images, batch_size
         self._report = report
-        self._classifier_measure = model.classifier_measure(task)
+        self._sample = Sample(untrained, model.calibration.size, random_for(model.seed, "calibration", task.index))
+        self._classifier_sums: Sums = {}
         self._last_measured: tuple[Batch, Tensor, list[int]] | None = None
+
+    def sum_over_task(self, measure: Measure, *, augmented: bool = False) -> Sums:
+        seed, rows = next_seed() if augmented else None, self._task.rows["train"]
+        return self._images.sum_over(rows, self._as_pass(measure, rows), self._batch_size, seed=seed)
+
+    def sum_with_features(self, measure: Callable[[Batch], tuple[Tensor, Sums]]) -> Sums:
+        model = self._model
+
+        def for_both(batch: Batch) -> Sums:
+            with model.readout.recording(model.backbone) as tokens:
+                features, own = measure(batch)
+            sums = {f"method.{name}": value for name, value in own.items()}
+            if not model.classifier:
+                return sums
+            features = model.readout.joined(model.backbone, features, tokens)
+            self._last_measured = batch, features.clone(), self._parameter_versions()
+            copies = (self._images.reader.jittered_copy(batch, number) for number in range(model.copies))
+            views = torch.stack([features, *map(model.features, copies)], dim=1)
+            return sums | model.classifier_sums(self._task, batch, views, self._sample)
+
+        self._classifier_sums = self.sum_over_task(for_both)
+        return part_of(self._classifier_sums, "method")
 
     def collect(self, measure: Measure, rows: Sequence[int] | None = None, *, augmented: bool = False) -> Sums:
         chosen = self._task.rows["train"] if rows is None else np.asarray(rows)
         seed = next_seed() if augmented else None
         return self._images.collect(chosen, self._as_pass(measure, chosen), self._batch_size, seed)
 
+    def compute_once(self, compute: Callable[[], Any]) -> Any:
+        with seeded_hook(self._model.device, next_seed()):
+            return self._images.collectives.compute_once(compute)
+
     def fit_classifier(self) -> None:
         """Fit it to the sums of the last `sum_with_features`, after another one if the features have changed since."""
         if self._model.classifier and not self._features_still_hold():
             self.sum_with_features(lambda batch: (self._model.method(batch).features, {}))
-        self._model.fit_classifier(self._task, self, self.classifier_sums)
-
-    def _sum_over_task(self, measure: Measure, *, augmented: bool = False) -> Sums:
-        seed, rows = next_seed() if augmented else None, self._task.rows["train"]
-        return self._images.sum_over(rows, self._as_pass(measure, rows), self._batch_size, seed=seed)
+        sums, self._classifier_sums = self._classifier_sums, {}
+        self._model.fit_classifier(self, sums)
 
     def _as_pass(self, measure: Measure, rows: np.ndarray) -> Measure:
         """The measure with seeded draws, and with its progress reported."""
@@ -91,20 +96,12 @@ class Work(ShardedWork):
 
         return measure_in_pass
 
-    def _compute_once(self, compute: Callable[[], Any]) -> Any:
-        with seeded_hook(self._model.device, next_seed()):
-            return self._images.collectives.compute_once(compute)
-
-    def _measure_for_classifier(self, batch: Batch, features: Tensor) -> Sums:
-        self._last_measured = batch, features.clone(), self._parameter_versions()
-        return self._classifier_measure(batch, features)
-
     def _features_still_hold(self) -> bool:
         """No parameter has been written since the pass, and `forward` gives its last batch the same features."""
         if self._last_measured is None:
             return False
         batch, features, versions = self._last_measured
-        same = versions == self._parameter_versions() and torch.equal(self._model.method(batch).features, features)
+        same = versions == self._parameter_versions() and torch.equal(self._model.features(batch), features)
         return not self._images.collectives.sum([torch.tensor(float(not same))])[0]
 
     def _parameter_versions(self) -> list[int]:

@@ -79,6 +79,11 @@ def _show_result(terminal: Terminal, record: dict[str, Any], classes: int) -> No
     if record["test_accuracy"] is not None:
         tested = f"{counted(record['test_images'], 'test image')} of {counted(record['test_classes'], 'class')}"
         terminal.say(f"Accuracy on the update's {tested}, choosing among all {classes}: {record['test_accuracy']:.2f}")
+    elif checked := record.get("checked_images"):
+        terminal.say(
+            f"Accuracy on {counted(checked, 'image')} of the update, scored by a classifier without them and choosing "
+            f"among all {classes} classes: {record['checked_accuracy']:.2f}"
+        )
     if record["test_classes"] < classes:
         untested = counted(classes - record["test_classes"], "class")
         terminal.say(f"There was no test image of {untested}. `perennial evaluate --against` measures what changed.")

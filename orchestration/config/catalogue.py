@@ -32,6 +32,8 @@ class MethodPart(_Part):
 
 
 class BenchmarkPart(_Part):
+    extends: str | None = None
+    """A benchmark whose settings it starts from, and whose particular settings each method takes here too."""
     papers: bool = False
     """Whether it is one of the papers' benchmarks, on which each method follows its own paper."""
     tasks: list[int] = []

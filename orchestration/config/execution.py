@@ -19,7 +19,7 @@ class Execution(Settings):
     node_wait_seconds: Annotated[Seconds, NEVER] = 600.0
     """On a cluster, how long to wait for hosts to join, and for a lost node to be replaced."""
     frozen_baseline: Annotated[bool, NEVER] = False
-    """After a run, also test the frozen backbone with the same classifier. Sweeps leave it out."""
+    """After a run, also test the recipe `frozen` on its data and backbone. Sweeps leave it out."""
     keep_covariances: Annotated[Annotated[int, Field(ge=0, le=10**9)] | Literal["all"], NEVER] = "all"
     """How many of the last tasks have their covariances stored. ViT-B's take 57 MB a task."""
     track_statistics: Annotated[bool, NEVER] = False

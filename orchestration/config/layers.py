@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cl_core.errors import InputError
-from orchestration.config.catalogue import Block, Recipe, find_recipe
+from orchestration.config.catalogue import Block, Recipe, benchmarks, find_recipe
 from orchestration.config.yaml_text import parse_yaml, read_yaml
 
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -60,10 +60,13 @@ def _is_file(path: Path) -> bool:
 def shipped_layers(recipe: Recipe) -> list[Layer]:
     """Weakest first: the benchmark's part, then each method part from the general to the particular."""
     benchmark = recipe.benchmark
-    fixed = flatten(benchmark.part.settings) | ({"data.tasks": benchmark.tasks} if benchmark.tasks else {})
+    base = benchmark.part.extends
+    fixed = (flatten(benchmarks()[base].part.settings) if base else {}) | flatten(benchmark.part.settings)
+    fixed |= {"data.tasks": benchmark.tasks} if benchmark.tasks else {}
+    names = dict.fromkeys(filter(None, [base, benchmark.family, benchmark.name]))
     layers = [Layer(fixed, recipe=recipe)]
     for part in recipe.lineage:
-        particular = [part.benchmarks.get(name, {}) for name in dict.fromkeys([benchmark.family, benchmark.name])]
+        particular = [part.benchmarks.get(name, {}) for name in names]
         if benchmark.part.papers:
             layers += [layer for block in (part.settings, part.paper, *particular) for layer in _layers_of(block)]
         else:

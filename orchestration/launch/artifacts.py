@@ -1,5 +1,6 @@
 """Writes a run's artifacts: each task's weights and metrics, and at the end its results and its model."""
 
+import json
 import timeit
 from itertools import accumulate
 from statistics import fmean
@@ -13,6 +14,7 @@ from cl_core.training.state import Progress
 from orchestration.config.schema import Config
 from orchestration.model.saving import describe_model, write_model
 from orchestration.storage.folder import Folder
+from orchestration.storage.generated import write_generated
 from orchestration.storage.record import (
     EXPORTED_MODEL,
     FORMAT,
@@ -33,10 +35,14 @@ def write_task(run: Folder, config: Config, learner: Learner) -> list[str]:
     folder, report = task_folder(run, progress.task), model.report()
     tasks_left, keep = len(learner.scenario.tasks) - progress.task, config.keep_covariances
     folder.write(TASK_WEIGHTS, _serialise(model.weights(compact=True)))
-    for name, tensors in report.statistics.items() if keep == "all" or tasks_left < keep else ():
-        folder.write(f"{name}.safetensors", _serialise(tensors))
-    for name, document in report.documents.items():
-        folder.write_json(f"{name}.json", document)
+    statistics = report.statistics if keep == "all" or tasks_left < keep else {}
+    own = {f"{name}.safetensors": _serialise(tensors) for name, tensors in statistics.items()}
+    own |= {
+        f"{name}.json": json.dumps(each, indent=1, ensure_ascii=False).encode()
+        for name, each in report.documents.items()
+    }
+    if own:  # with checksums, by which `delete` knows them
+        write_generated(folder, own)
     write_task_scores(run, progress, progress.task, report.metrics)
     return report.warnings if tasks_left else []
 

@@ -7,10 +7,10 @@ import torch
 
 from cl_core.data.scenario import load_scenario
 from cl_core.errors import Diverged, InputError
-from cl_core.training.baseline import frozen_counterpart
 from cl_core.training.collectives import Collectives
 from cl_core.training.memory import memory_explained
 from cl_core.training.sequence import ALONE, Learner
+from orchestration.config.baseline import frozen_counterpart
 from orchestration.config.precision import keep_precision
 from orchestration.config.schema import Config
 from orchestration.devices import Layout
@@ -53,8 +53,8 @@ def _train(job: TrainingJob, config: Config, device: torch.device, layout: Layou
     if not learner.run(recorder, job.through_task):
         return
     frozen = None
-    if config.frozen_baseline and not job.label:
-        frozen = learner_for(frozen_counterpart(config), runs_at_once=sharing)
+    if config.frozen_baseline and not job.label and (baseline := frozen_counterpart(config)):
+        frozen = learner_for(baseline, runs_at_once=sharing)
         if not frozen.run(recorder.baseline_listener() if collectives.rank == 0 else None):
             return
     if collectives.rank == 0:

@@ -60,8 +60,8 @@ def why_uncalibrated(description: dict[str, Any]) -> str:
     if description["config"].get("calibration") == {"samples": 0} or last.get("calibration.samples") == 0:
         return "calibration.samples is 0"
     return (
-        "it has too few images, or classes that it learned without keeping a sample, as Perennial 0.1.0 did. "
-        "Give `perennial learn` some images of every class"
+        "too few of its images trained no weight, or it learned classes without calibrating on them. Train with "
+        "calibration.held_out=0.1, or give `perennial learn` more images of every class"
     )
 
 

@@ -82,6 +82,8 @@ def learn_update(
     changes = _changes(exported, update, as_given, sum(learner.progress.steps), _accuracy(learner.model, update, bar))
     given = override_layer(overrides).values
     changes["updates"][-1]["overrides"] = without_paths({k: v for k, v in config.in_effect().items() if k in given})
+    checked, right = learner.model.calibration.last_check
+    changes["updates"][-1] |= {"checked_images": checked, "checked_accuracy": 100 * right / checked} if checked else {}
     changes["precision"] = resolved_precision(config, device)
     description = write_successor(out, learner.model, exported, changes)
     listener.discard()

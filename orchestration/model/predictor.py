@@ -104,8 +104,8 @@ class Predictor:
 
 def assess(model: ContinualModel, rows: Tensor, images: Tensor) -> Assessment:
     """Judge normalised images among the classes in these rows of the model's scores."""
-    features = model.method(Batch(images, images.new_zeros(images.shape[0], dtype=torch.long))).features
-    scores = (model.classifier or model.method).scores(features)
+    features = model.features(Batch(images, images.new_zeros(images.shape[0], dtype=torch.long)))
+    scores = model.classify(features)
     scores = scores.index_select(1, rows.to(scores.device))
     if not model.calibration.is_fitted:
         return Assessment(scores, scores.softmax(1), None)

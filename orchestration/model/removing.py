@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from cl_core.training.model import ContinualModel
 from orchestration.model.exported import ExportedModel
 from orchestration.model.saving import recorded_update, write_successor
 from orchestration.storage.folder import Folder
@@ -19,11 +18,5 @@ def write_without(out: Folder, path: AnyPath, removed: list[str]) -> dict[str, A
         for key, values in listings.items()
     }
     changes["learned_images"] = exported.learned_images().renumbered({row: row for row in changes["class_rows"]})
-    remove_rows(model, [exported.rows[known.index(name)] for name in removed])
+    model.remove_classes([exported.rows[known.index(name)] for name in removed])
     return write_successor(out, model, exported, changes)
-
-
-def remove_rows(model: ContinualModel, rows: list[int]) -> None:
-    """Every method has heads, so they are cleared here, and a method's own hook is left with what it added."""
-    model.method.heads.remove_classes(rows)
-    model.remove_classes(rows)

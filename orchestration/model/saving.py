@@ -112,11 +112,8 @@ def _without_repeats(learner: Learner, rows: np.ndarray, accuracy: float, images
 
 def _serialised(model: ContinualModel, description: dict[str, Any]) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The description as it is stored, and the two files of tensors."""
-    if not model.calibration.is_fitted:
-        model.calibration.fit()
+    model.calibration.fit()
     state, whole, images = model.prediction_state(), model.state_dict(), description["learned_images"]
-    if ":" in description["config"]["method"]["name"]:  # a user's method is free to predict from what it has `kept`
-        state |= {name: value for name, value in whole.items() if name.startswith("method.")}
     learning = {name: value for name, value in whole.items() if name not in state}
     learning |= {name: torch.from_numpy(array) for name, array in images.arrays().items()}
     stored = {key: value for key, value in description.items() if key not in ("checksums", "calibration_samples")}

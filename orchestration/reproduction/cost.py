@@ -19,6 +19,9 @@ _PUBLISHED_SIZES = {
     "imagenet-r": (24_000, 6_000, 200),
     "domainnet": (47_533, 20_450, 200),
     "core50": (119_894, 44_972, 50),
+    "grocery": (2_640, 2_485, 81),
+    "gtsrb": (39_209, 12_630, 43),
+    "omniglot": (2_040, 680, 136),
 }
 """Training images, test images and classes."""
 
@@ -36,7 +39,7 @@ class CostModel:
             self._seconds[key] = _seconds_per_image(config)
         training, forward = self._seconds[key]
         train, tested = _images(config)
-        return train * config.train.epochs * training + (train + tested) * forward
+        return train * config.train.epochs * training + (train * (1 + config.readout.copies) + tested) * forward
 
 
 def _images(config: Config) -> tuple[float, float]:

@@ -60,7 +60,9 @@ def test_graft_resumes_within_a_task_to_what_the_release_finished_with(name, cap
 def test_a_model_predicts_and_rejects_as_it_did(number, name):
     expected = pytest.approx(EXPECTED["predictions"][name], abs=10 * TOLERANCE)
     assert predictions(f"models/{number}") == expected
-    assert predictions(orchestration.export(name, "again")) == expected
+    # A copy has a novelty score of its own, since the earlier one's matrix could tell the training images.
+    copied = without_novelty(predictions(orchestration.export(name, "again")))
+    assert copied == pytest.approx(without_novelty(EXPECTED["predictions"][name]), abs=10 * TOLERANCE)
 
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(MODELS)))

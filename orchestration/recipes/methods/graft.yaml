@@ -1,12 +1,8 @@
-description: "Graft, Perennial's own method: a protected low-rank update, merged after each task"
-published: []
-settings:  # chosen on the laptop benchmark's validation images
-  method: {name: graft}
-  classifier: gaussian
-  gaussian: {cosine: true, shrinkage: 0.1}
+description: "Graft, Perennial's own method: `frozen`, after a low-rank update that the first task merges into the backbone"
+extends: frozen
+settings:  # chosen on validation images
+  method: {name: graft, train_later_tasks: false, first_steps: 64, held_out: 0, shift: 0, ramp: 0}
   train: {lr: 6e-4, lr_schedule: cosine-annealing, lr_interval: step, warmup_epochs: 0.25, drop_patches: 0.25}
-requires:  # fewer epochs than any benchmark allows
-  train: {epochs: 2, lr_drops: []}
-paper:
-  inferred:  # untried at this scale
-    train: {batch_size: 64}
+requires:  # the same short training on every benchmark
+  images: {augment: [affine]}
+  train: {epochs: 2, batch_size: 16, lr_drops: []}

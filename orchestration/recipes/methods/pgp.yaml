@@ -1,7 +1,7 @@
 description: "PGP: DualPrompt with gradients projected away from old tasks' queries (Qiao et al., ICLR 2024)"
 published: [cifar100-10, imagenet-r-10]
 settings:
-  method: {name: pgp, start: wide}
+  method: {name: pgp, start: wide, directions: official}
   train: {lr: 0.00375, clip_norm: 1}  # DualPrompt's, at a batch of 32
 paper:
   images: {resize: short-side, centre_share: 0.875, normalize: none}
@@ -9,9 +9,9 @@ paper:
   train: {lr: 0.0028125, batch_size: 24}
 benchmarks:
   # A short task cannot move keys far from a wide start. On DINOv2-S, one direction has over 95% of the queries' energy.
-  cifar100-laptop: {method: {start: small, energy: 0.999}}
-  digits: {method: {start: small, energy: 0.999}}
-  custom: {method: {start: small, energy: 0.999}}
+  cifar100-laptop: {method: {start: small, directions: queries, energy: 0.999}}
+  digits: {method: {start: small, directions: queries, energy: 0.999}}
+  custom: {method: {start: small, directions: queries, energy: 0.999}}
   imagenet-r:
     method: {expert_length: 20}
     train: {lr: 0.00046875}

@@ -21,14 +21,16 @@ from tests.process_group import learned_by_workers
 from tests.shallow import shallow
 from tests.tiny import KeepEverySnapshot, assert_identical, tiny_config
 
+EVERY_TASK = {"method.train_later_tasks": True, "method.held_out": 0.1, "method.min_gain": 0, "method.shift": 0.1}
 CHEAPER = {"train.drop_patches": 0.5, "images.batch_crop_from": 8}
 OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
     "cpg": ("cpg", {"classifier": "own", "method.noise": False}),
     "cpg with noise and the Gaussian classifier": ("cpg", {"classifier": "gaussian", "method.noise": True}),
     "cpg with the ridge head and cheaper steps": ("cpg", CHEAPER | {"classifier": "ridge", "ridge.width": 50}),
-    "cpg following drift": ("cpg", {"classifier": "gaussian", "gaussian.follow_drift": True}),
+    "cpg following drift": ("cpg", {"classifier": "gaussian", "gaussian.follow_drift": True, "readout.blocks": 1}),
     "dualprompt following drift": ("dualprompt", {"classifier": "gaussian", "gaussian.follow_drift": True}),
-    "graft with its classifier": ("graft", {"method.min_gain": 0, "method.teacher_size": 0}),
+    "graft with its classifier": ("graft", {"method.teacher_size": 0, "calibration.held_out": 0.2}),
+    "graft training every task": ("graft", EVERY_TASK | {"method.teacher_size": 0, "classifier": "own"}),
     "the documented example": ("linear-probe", {"method.name": "examples.steady_prompt:SteadyPrompt"}),
     **{case: ("linear-probe", settings) for case, settings in own.SETTINGS.items()},
 }

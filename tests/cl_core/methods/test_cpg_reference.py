@@ -70,6 +70,6 @@ def test_projected_adam_steps_agree():
     for step in range(3):
         for name, parameter in parameters.items():
             parameter.grad = expected[f"{name}.grads"][step].view_as(parameter).clone()
-        optimizer.step(epoch=0)
+        optimizer.update(0.01)
         for name, parameter in parameters.items():
             assert_close(parameter.detach(), expected[f"{name}.after"][step].view_as(parameter), atol=1e-6)

@@ -7,13 +7,15 @@ import torch.nn.functional as F
 
 import orchestration
 from cl_core.data.batches import Batch, Request
-from cl_core.methods.graft import Graft, damping, shifted
+from cl_core.methods.graft.images import shifted
+from cl_core.methods.graft.method import Graft, damping
 from cl_core.models.loading import load_backbone
 from tests.cl_core.methods.cases import NEEDS
 from tests.tiny import TINY, KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config
 
-EXACT = NEEDS["graft"] | {"train.precision": "float64", "method.teacher_size": 0, "calibration.samples": 10}
-SAME_CLASSIFIER = {"classifier": "gaussian", "gaussian.shrinkage": 0.1, "gaussian.cosine": True}
+PLAIN = {"train.precision": "float64", "readout.blocks": 0, "readout.copies": 0}
+EVERY_TASK = {"method.train_later_tasks": True, "method.held_out": 0.1, "method.min_gain": -100, "method.shift": 0.1}
+EXACT = NEEDS["graft"] | PLAIN | EVERY_TASK | {"method.teacher_size": 0}
 BATCH = Batch(torch.randn(5, 3, 32, 32, generator=torch.Generator().manual_seed(0)).double(), torch.zeros(5))
 
 
@@ -42,14 +44,14 @@ def restored(snapshot, changes=None):
 
 
 @torch.no_grad()
-def test_merging_adds_bap_and_changes_no_score(snapshots):
+def test_merging_adds_bap_and_changes_no_feature(snapshots):
     method = restored(snapshots[1, 6]).model.method
-    layer, before = method.backbone.vit.blocks[1].attn.proj, method.scores(method(BATCH).features)
-    expected = layer.weight + method.B[4] @ method.A[4] @ method.kept["task.damping"][4]
-    assert not torch.allclose(before, method.scores(method.backbone(BATCH.images)))
-    method.merge()
-    torch.testing.assert_close(layer.weight, expected)
-    torch.testing.assert_close(method.scores(method.backbone.vit(BATCH.images)), before)
+    merged = restored(snapshots[2, 0]).model.backbone.vit
+    layer, before = method.backbone.vit.blocks[1].attn.proj, method(BATCH).features
+    expected = layer.weight + method.B[4] @ method.A[4] @ method.cache.damping[4]
+    assert not torch.allclose(before, method.backbone(BATCH.images))
+    torch.testing.assert_close(merged.blocks[1].attn.proj.weight, expected)
+    torch.testing.assert_close(merged(BATCH.images), before)
 
 
 def test_a_new_update_changes_no_feature(snapshots, monkeypatch):
@@ -103,12 +105,12 @@ def test_the_loss_is_the_cosine_cross_entropy_and_the_distillation_and_skips_hel
     learner = restored(snapshots[1, 3])
     method, batch = learner.model.method.train(), training_images(learner, learner.scenario.tasks[1])
     output = method(batch)
-    terms = {"cross_entropy": method.cross_entropy(output.features, batch.labels), **output.terms}
-    parts = method.loss({name: term.sum() for name, term in terms.items()}, len(batch))
+    terms = {"cross_entropy": method.cross_entropy(output.features, batch.labels), **output.losses}
+    parts = {name: term.mean() for name, term in terms.items()}
 
     old_images = training_images(learner, learner.scenario.tasks[0])
     old, before = method.backbone.vit(old_images.images), method.backbone.vit(batch.images)
-    held_out = torch.isin(torch.tensor(batch.rows), method.kept["task.rows"][method.kept["task.held_out"]])
+    held_out = torch.isin(torch.tensor(batch.rows), method.cache.rows[method.cache.held_out])
     features, labels = torch.cat([old, before[~held_out]]), torch.cat([old_images.labels, batch.labels[~held_out]])
     means = torch.stack([features[labels == label].mean(0) for label in range(4)])
     cosines = F.cosine_similarity(output.features[:, None] - means.mean(0), means - means.mean(0), dim=2)
@@ -121,8 +123,8 @@ def test_the_loss_is_the_cosine_cross_entropy_and_the_distillation_and_skips_hel
 
 def test_the_gain_is_the_held_out_images_mean_less_its_standard_error(snapshots):
     during, after = restored(snapshots[0, 6]), restored(snapshots[1, 0]).model.method
-    kept, batch = during.model.method.kept, training_images(during, during.scenario.tasks[0])
-    held_out = torch.isin(torch.tensor(batch.rows), kept["task.rows"][kept["task.held_out"]])
+    cache, batch = during.model.method.cache, training_images(during, during.scenario.tasks[0])
+    held_out = torch.isin(torch.tensor(batch.rows), cache.rows[cache.held_out])
 
     def probability(vit):
         features = vit(batch.images)
@@ -141,12 +143,11 @@ def test_every_image_learns_the_pretrained_features_of_its_enlargement_and_the_u
     learner = restored(listener.snapshots[-3], changes)
     method, batch = learner.model.method.train(), training_images(learner, learner.scenario.tasks[1])
     output = method(batch)
-    parts = method.loss({name: term.sum() for name, term in output.terms.items()}, len(batch))
 
     teacher = load_backbone(config_with({"backbone.image_size": 112}).backbone).double().vit
     taught = teacher(F.interpolate(batch.images, (112, 112), mode="bicubic"))
-    torch.testing.assert_close(parts["teaching"], 5 * (1 - F.cosine_similarity(output.features, taught)).mean())
-    assert not method.kept["task.held_out"].any()
+    torch.testing.assert_close(output.losses["teaching"], 5 * (1 - F.cosine_similarity(output.features, taught)))
+    assert not method.cache.held_out.any()
     assert not torch.allclose(
         method.backbone(batch.images), load_backbone(config_with().backbone).double()(batch.images)
     )
@@ -177,25 +178,24 @@ def test_protection_and_distillation_ramp_up_over_a_share_of_the_tasks(snapshots
 
 def test_updates_that_do_not_help_leave_the_frozen_backbone_and_its_classifier():
     graft = learned(config_with({"method.min_gain": 100}))
-    frozen = learned(tiny_config(SAME_CLASSIFIER | {"train.precision": "float64"}, "nearest-mean/digits"))
+    frozen = learned(tiny_config(PLAIN, "frozen/digits"))
     assert_identical(graft.model.backbone.state_dict(), load_backbone(graft.experiment.backbone).double().state_dict())
     torch.testing.assert_close(graft.model.scores(BATCH), frozen.model.scores(BATCH))
     assert graft.model.report().metrics["merged"] == 0
-    assert not graft.model.calibration.state["exposure"].any()
 
 
-def test_calibration_learns_which_images_were_held_out(snapshots):
-    learner = restored(snapshots[0, 6], {"calibration.samples": 100})
-    kept, batch = dict(learner.model.method.kept), training_images(learner, learner.scenario.tasks[0])
-    learner.run(through_task=1)
-    held_out = torch.isin(torch.tensor(batch.rows), kept["task.rows"][kept["task.held_out"]])
-    sample = learner.model.calibration.state
-    images = torch.cdist(sample["features"], learner.model.method(batch).features).argmin(1)
-    assert sample["exposure"].tolist() == [-1 if held_out[image] else 1 for image in images]
-    assert held_out[images].sum() == 2
+def test_by_default_no_later_task_moves_a_feature_and_the_number_of_tasks_to_come_plays_no_part():
+    short, long = (learner_for(tiny_config(NEEDS["graft"], "graft/digits"), planned_tasks=n) for n in (3, 100))
+    short.run(through_task=1)
+    first = {name: value.clone() for name, value in short.model.backbone.state_dict().items()}
+    short.run()
+    long.run()
+    assert short.progress.steps == [6, 0, 0]
+    assert_identical(short.model.backbone.state_dict(), first)
+    assert_identical(short.model.state_dict(), long.model.state_dict())
 
 
-def test_the_state_grows_by_class_means_only_once_the_calibration_sample_is_full(snapshots):
+def test_the_state_grows_by_class_means_only(snapshots):
     first, last = snapshots[1, 0].tensors, snapshots[3, 0].tensors
     assert first.keys() == last.keys()
     grown = {name for name in first if first[name].shape != last[name].shape}
@@ -219,9 +219,9 @@ def test_other_shapes_of_run(changes, steps):
     assert len(saved) == len(learner.model.method.layers) >= 3 * learner.model.backbone.depth
 
 
-def test_a_custom_run_shows_the_frozen_backbone_with_the_same_classifier(runs, capsys):
-    results = orchestration.run("graft/custom", TINY | {"data.source": "digits", "train.epochs": 1}, no_ray=True)
-    expected = learned(tiny_config(SAME_CLASSIFIER, "nearest-mean/digits")).progress.scores()["test"].summary()
+def test_a_custom_run_shows_the_recipe_frozen(runs, capsys):
+    results = orchestration.run("cpg/custom", TINY | {"data.source": "digits", "train.epochs": 1}, no_ray=True)
+    expected = learned(tiny_config(recipe="frozen/digits")).progress.scores()["test"].summary()
     assert results["frozen_baseline"] == expected
     (row,) = (line for line in capsys.readouterr().out.splitlines() if "test, frozen backbone" in line)
     assert f"{expected['final_accuracy']:.2f}" in row

@@ -12,7 +12,6 @@ from safetensors.torch import load_file
 import orchestration
 from cl_core.methods import METHODS
 from orchestration import InputError
-from orchestration.model.removing import remove_rows
 from tests.cl_core.methods.cases import NEEDS
 from tests.orchestration.model.pictures import KNOWN, contents, state, write_pictures
 from tests.released.make_graft_fixtures import STORED
@@ -71,7 +70,7 @@ def test_what_is_made_from_an_earlier_model_holds_no_images_features(monkeypatch
     for made in ("of-run", "of-model", "shipped", "less", "more"):
         assert json.loads(Path(made, "model.json").read_text())["format"] == 2  # which earlier releases refuse
         assert "classifier.products" not in load_file(f"{made}/state.safetensors")
-        assert not rows & load_file(f"{made}/state.safetensors").keys()
+        assert not rows & state(made).keys()
     assert not Path("shipped/learning.safetensors").exists()
 
 
@@ -83,10 +82,10 @@ def test_no_row_of_a_removed_class_stays_in_any_method(method):
     backbone = {} if method in ("graft", "c-ln") else shallow(method)  # in three blocks, they tune 9 and 7 layers
     learner = learner_for(tiny_config(sizes | quick | backbone | NEEDS.get(method, {}), f"{method}/digits"))
     learner.run(through_task=1)
-    remove_rows(learner.model, [0])
+    learner.model.remove_classes([0])
     learner.run()  # a method still learns after a removal
     before = learner.model.state_dict()
-    remove_rows(learner.model, [5])
+    learner.model.remove_classes([5])
     after = learner.model.state_dict()
 
     by_class = {name: {7: 3, 9: 5}[len(rows)] for name, rows in before.items() if rows.shape[:1] in [(7,), (9,)]}

@@ -1,0 +1,1 @@
+"""Graft, Perennial's own method."""

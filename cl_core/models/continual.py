@@ -1,5 +1,0 @@
-"""A released import path, kept as a re-export."""
-
-from cl_core.training.model import ContinualModel
-
-__all__ = ["ContinualModel"]

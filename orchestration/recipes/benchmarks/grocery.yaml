@@ -1,0 +1,7 @@
+description: Phone photos of 60 grocery products in 10 tasks, on DINOv2-S at 112 pixels
+extends: custom
+settings:
+  frozen_baseline: false
+  data: {source: grocery, tasks: 10, classes: 60, train_per_class: 30, test_per_class: 15}
+  backbone: {image_size: 112}
+  train: {batch_size: 16}
