@@ -46,7 +46,7 @@ class CalibrationSettings(Settings):
     """At most so many images of each task are scored for calibration. 0 leaves the model uncalibrated."""
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     """The share of each class's training images, at most 10 and leaving 4, that takes no part in the steps, so that a
-    method which trains has images to calibrate on. The classifier still learns them."""
+    method which trains has images to calibrate on. Small early tasks give more. The classifier learns them all."""
 
 
 class HeldOut(NamedTuple):
@@ -88,9 +88,7 @@ class Calibration:
         novelties = with_empty_rows(novelties, len(novelties), len(counts) - len(novelties))
         gaps, checked = self.state.get("gaps", torch.zeros(1).double()), torch.zeros(2).long()
         is_wide = self._classifier.state["class_sums"].shape[1] > _WIDEST_REFITTED
-        # A class that was learned without these sums cannot be told from an unknown one.
-        knows_all = torch.equal(state["counts"] > 0, counts > 0)
-        folds = _folds(held_out, state["counts"], 5 if is_wide else 10) if knows_all else []
+        folds = _folds(held_out, state["counts"], 5 if is_wide else 10)
         if folds:
             novelties = self._novelties_after(novelties, state, sums["counts"], folds)
         if refitted := folds[:1] if is_wide else folds:
@@ -120,6 +118,7 @@ class Calibration:
         present, scored = self._classifier.state["counts"] > 0, self.state["novelties"].sum(1).round()
         enough = scored.sum() >= FEWEST_SAMPLES and 2 * (scored > 0).sum() >= present.sum()
         self.state = {name: value for name, value in self.state.items() if name not in FITTED[1:]}
+        # A class that was learned without these sums could not be told from an unknown one.
         if enough and torch.equal(self.state["counts"] > 0, present):
             self.state.setdefault("temperature", best_temperature(self.state["gaps"]) * _unit(self._classifier))
             self.state |= fit_novelty(self.state) | {"known_novelty": novelty_quantiles(self.state["novelties"])}
@@ -159,7 +158,7 @@ class Calibration:
 
 
 def _folds(images: HeldOut, counts: Tensor, parts: int) -> list[HeldOut]:
-    """Each takes at most one of so many `parts` of a class's `counts`, or one image. A class's only image cannot be left out."""
+    """Each takes one of so many `parts` of a class's `counts`, or one image, but never a class's only one."""
     places = torch.zeros_like(images.labels)
     for label in images.labels.unique():
         places[images.labels == label] = torch.arange(int((images.labels == label).sum()))

@@ -30,6 +30,8 @@ from cl_core.training.work import Work
 CPU = torch.device("cpu")
 ALONE = Collectives()
 _NO_ROWS = np.zeros(0, np.int64)
+_FEWEST_HELD_OUT = 12
+"""In the first task. Small early tasks give more than their share, so that there are enough to calibrate on."""
 STEPS_BETWEEN_LOGS = 10
 """On a GPU, where reading a loss makes the host wait. A stage's first and last steps are logged too."""
 
@@ -215,7 +217,10 @@ class Learner:
 
     def _in_steps(self, task: Task) -> Task:
         """The task without the images that are held out for calibration."""
-        rows, share = task.rows["train"], self.experiment.calibration.held_out if self.model.calibration.size else 0
+        rows, share = task.rows["train"], self.experiment.calibration.held_out
+        if not (share and self.model.calibration.size):
+            return task
+        share = max(share, _FEWEST_HELD_OUT / (task.index + 1) / len(rows))
         with seeded(self.experiment.seed, "held out", task.index):
             held_out = hold_out(torch.from_numpy(self.scenario.labels[rows]), share, leaving=4)
         return dataclasses.replace(task, rows={"train": rows[~held_out.numpy()]})

@@ -16,8 +16,8 @@ ROUNDS = 15
 
 
 def measure(overrides: list[str]) -> None:
-    # Two images a class give a model of the full size, and every update is merged.
-    small = ["data.train_per_class=2", "data.test_per_class=7", "method.held_out=0", "train.precision=float32"]
+    # Two images a class give a model of the full size.
+    small = ["data.train_per_class=2", "data.test_per_class=7", "train.precision=float32"]
     config = load_config("graft/cifar100-laptop", [*small, *overrides])
     device, scenario = device_here(config.device), load_scenario(config.data, config.seed)
     learner = Learner(config, scenario, device)

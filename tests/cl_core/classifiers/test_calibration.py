@@ -153,7 +153,7 @@ def test_exactly_the_images_that_took_no_step_calibrate_and_the_classifier_learn
     learner.model.classifier_sums = lambda *arguments: scored.update(arguments[-1]._place_of) or sums(*arguments)
     learner.run()
     assert scored == {row for task in learner.scenario.tasks for row in task.rows["train"].tolist()} - stepped
-    assert learner.model.calibration.state["novelties"].sum(1).tolist() == pytest.approx([2] * 6)
+    assert learner.model.calibration.state["novelties"].sum(1).tolist() == pytest.approx([3, 3, 3, 3, 2, 2])
     assert learner.model.classifier.state["counts"].tolist() == [7] * 6
 
 

@@ -57,7 +57,7 @@ def test_a_models_year(trained, capsys):
 
     weights = [name for name in state("january") if "backbone" in name]
     unchanged = [all(state(m)[name].equal(state("january")[name]) for name in weights) for m in ("august", "december")]
-    assert unchanged == [True, False]
+    assert unchanged == [True, True]
     assert state("december")["method.counts"].tolist() == [0, 8 + 9, 8 + 6, 8, 5, 9]
     assert state("december")["classifier.counts"].tolist() == [0, 8 + 9, 8 + 6, 8, 5, 9]
     card = Path("december/README.md").read_text()
@@ -203,7 +203,8 @@ def test_names_that_nearly_match_are_warned_of(trained, capsys):
 
 
 def test_an_interrupted_update_continues_to_the_same_model(trained, monkeypatch, capsys):
-    model, data = trained(), write_pictures("new", ["red", "teal", "white"], 10)
+    model = trained(**{"method.train_later_tasks": True, "calibration.held_out": 0})
+    data = write_pictures("new", ["red", "teal", "white"], 10)
     orchestration.learn(model, data, out="unbroken")
     advanced, steps = UpdateListener.advanced, []
 
@@ -239,14 +240,14 @@ def test_a_model_of_the_first_release_takes_every_update_and_says_that_it_is_not
     assert {row["label"] for row in orchestration.predict("third", write_pictures("unseen", ["red"], 3))} == {"red"}
     assert "not calibrated" in capsys.readouterr().err
     assert "not calibrated" in Path("third/README.md").read_text()
-    with pytest.raises(InputError, match=r"Perennial 0\.1\.0"):
+    with pytest.raises(InputError, match="without calibrating on them"):
         orchestration.predict("third", "unseen", reject=0.05)
     for name, colour in zip(["2", "9", "0", "7"], ["blue", "green", "teal", "white"], strict=True):
         Path(write_pictures("rest", [colour], 2), colour).rename(f"rest/{name}")
     assert orchestration.learn("third", "rest", out="fourth")["calibrated"]
 
 
-def test_a_model_can_be_told_to_keep_no_images_features(trained):
+def test_a_model_can_be_left_uncalibrated(trained):
     model, data = trained(), write_pictures("new", ["teal"], 3)
     orchestration.learn(model, data, ["calibration.samples=0"], out="bare")
     assert not [name for name in state("bare") if name.startswith("calibration.")]
