@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from cl_core.classifiers.class_sums import added, class_sums, without_classes
+from cl_core.classifiers.products import square
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.methods.contract import Method, Output, Report, Stage, TaskWork
@@ -96,8 +97,8 @@ class RanPAC(Method):
 
         sample = torch.randperm(len(labels))[:_MOST_AT_ONCE].to(labels.device)
         errors = held_out_errors(F.relu(features[sample] @ projection), F.one_hot(labels[sample], classes).double())
-        penalty = max(PENALTIES[int(errors.argmin())], _ROUNDING * sums["products"].trace().item())
-        gram = sums["products"].clone()
+        gram = square(sums["products"], self.settings.width)
+        penalty = max(PENALTIES[int(errors.argmin())], _ROUNDING * gram.trace().item())
         gram.diagonal().add_(penalty)
         weight = torch.cholesky_solve(sums["class_sums"].T, torch.linalg.cholesky(gram)).T
         kept = {name: value.cpu() for name, value in sums.items()}

@@ -136,3 +136,10 @@ def test_half_of_a_wide_matrix_gives_what_the_whole_does(changes, monkeypatch):
     torch.testing.assert_close(half, whole)
     assert bands.numel() < 0.75 * square.numel()
     torch.testing.assert_close(products.square(bands, len(square)), square)
+
+
+def test_ranpac_is_fitted_from_half_of_a_wide_matrix(monkeypatch):
+    config = tiny_config(EXACT | shallow() | {"method.width": 300, "train.epochs": 1}, "ranpac/digits")
+    whole = learned(config).model.scores(BATCH)
+    monkeypatch.setattr(products, "WIDEST_SQUARE", 100)
+    torch.testing.assert_close(learned(config).model.scores(BATCH), whole, rtol=1e-4, atol=1e-4)
