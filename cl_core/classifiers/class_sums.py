@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cl_core.classifiers.products import products_of
+from cl_core.classifiers.products import products_of, square
 from cl_core.errors import InputError
 
 _BY_CLASS = ("counts", "class_sums", "contrasts", "contrast_weights")
@@ -34,6 +34,8 @@ def class_means(sums: dict[str, Tensor]) -> Tensor:
 def added(earlier: dict[str, Tensor], newest: dict[str, Tensor], sign: int = 1) -> dict[str, Tensor]:
     """The sums over all tasks. The earlier ones have rows for fewer classes, or are not there yet."""
     totals = {name: sign * newest[name] for name in _SUMS if name in newest}
+    if "products" in earlier and earlier["products"].ndim > totals["products"].ndim:  # 0.2.0 stored wide ones whole
+        totals["products"] = square(totals["products"], len(earlier["products"]))
     for name in totals.keys() & earlier.keys():
         totals[name][: len(earlier[name])] += earlier[name]
     return totals

@@ -143,3 +143,12 @@ def test_ranpac_is_fitted_from_half_of_a_wide_matrix(monkeypatch):
     whole = learned(config).model.scores(BATCH)
     monkeypatch.setattr(products, "WIDEST_SQUARE", 100)
     torch.testing.assert_close(learned(config).model.scores(BATCH), whole, rtol=1e-4, atol=1e-4)
+
+
+def test_a_wide_matrix_that_was_stored_whole_takes_further_tasks(monkeypatch):
+    config = tiny_config(EXACT | shallow() | {"classifier": "ridge", "ridge.width": 300}, "nearest-mean/digits")
+    expected, learner = learned(config).model.scores(BATCH), learner_for(config)
+    learner.run(through_task=1)
+    monkeypatch.setattr(products, "WIDEST_SQUARE", 100)
+    learner.run()
+    torch.testing.assert_close(learner.model.scores(BATCH), expected)
