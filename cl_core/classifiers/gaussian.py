@@ -50,7 +50,7 @@ class GaussianClassifier:
     @staticmethod
     def sums(features: Tensor, labels: Tensor, classes: int, draws: Tensor | None = None) -> dict[str, Tensor]:
         features = to_float64(features)
-        contrasts = {} if draws is None else contrast_sums(features, labels, classes, draws)
+        contrasts = {} if draws is None else contrast_sums(features, labels, classes, to_float64(draws))
         return class_sums(features, labels, classes) | contrasts
 
     def fitted(self, sums: dict[str, Tensor], sign: int = 1) -> dict[str, Tensor]:
