@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -142,6 +143,8 @@ class ContinualModel:
     def features(self, batch: Batch, method: Method | None = None) -> Tensor:
         """What the classifier reads, from one pass of the method, or of that earlier `method`."""
         method = method or self.method
+        if self.readout.parts and batch.memory is not None:  # a remembered pass would leave no tokens to read
+            batch = replace(batch, memory=None)
         with self.readout.recording(method.backbone) as tokens:
             features = method(batch).features
         return self.readout.joined(method.backbone, features, tokens)

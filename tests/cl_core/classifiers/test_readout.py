@@ -152,3 +152,8 @@ def test_a_wide_matrix_that_was_stored_whole_takes_further_tasks(monkeypatch):
     monkeypatch.setattr(products, "WIDEST_SQUARE", 100)
     learner.run()
     torch.testing.assert_close(learner.model.scores(BATCH), expected)
+
+
+def test_a_method_whose_only_pass_is_remembered_has_a_readout_in_later_tests_too():
+    changes = {"classifier": "gaussian", "readout.blocks": 2, "train.epochs": 1}
+    assert len(learned(tiny_config(shallow() | changes, "hsicbo/digits")).progress.correct["test"]) == 3
