@@ -19,6 +19,7 @@ from cl_core.data.scenario import Scenario, Task
 from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
 from cl_core.methods.contract import Method, Report, TaskWork
+from cl_core.models.heads import TaskHeads
 from cl_core.seeding import random_for, seeded_hook
 from cl_core.training import upgrade
 from cl_core.training.experiment import Experiment
@@ -128,7 +129,8 @@ class ContinualModel:
     def remove_classes(self, labels: list[int]) -> None:
         """Drop these classes' statistics, and solve the classifier again. The others keep their labels."""
         with self.between_steps("remove") as method:
-            method.heads.remove_classes(labels)
+            if isinstance(method.heads, TaskHeads):  # a user's method may have put its own there
+                method.heads.remove_classes(labels)
             method.remove_classes(labels)
         if self.classifier:
             rest = without_classes(self.classifier.state, labels)

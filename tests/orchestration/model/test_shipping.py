@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 import orchestration
@@ -97,3 +98,10 @@ def test_no_row_of_a_removed_class_stays_in_any_method(method):
         elif rows[row].any():
             assert len(rows[row].unique()) == 1 and not rows[row].equal(before[name][row]), name
     assert all(value.isfinite().all() for value in after.values())
+
+
+def test_classes_are_removed_from_a_method_that_put_its_own_module_in_the_place_of_the_heads():
+    (learner := learner_for(tiny_config(shallow(), "nearest-mean/digits"))).run(through_task=1)
+    learner.model.method.heads = torch.nn.ModuleList()
+    learner.model.remove_classes([0])
+    assert not learner.model.method.sums[0].any()
