@@ -26,6 +26,7 @@ from orchestration.model.updates import Update
 from orchestration.storage.folder import Folder
 
 _MAY_CHANGE = ("data.", "train.", "images.augment", "calibration.")
+_HELD_OUT = 0.1
 
 
 def config_for_new_task(exported: ExportedModel, data: str | os.PathLike[str], overrides: Overrides) -> Config:
@@ -39,6 +40,9 @@ def config_for_new_task(exported: ExportedModel, data: str | os.PathLike[str], o
         "backbone": own.backbone.model_dump(),
         "data": {"tasks": 1, "class_order": "sorted"},
     }
+    if exported.description.get("calibrated") and not own.calibration.held_out:
+        # As in a model of 0.2.0. With no image held out, classes that train would leave it unable to reject.
+        fresh["calibration"] = stored["calibration"] | {"held_out": _HELD_OUT}
     given = override_layer(overrides).values
     config = overridden(fresh, {"data.source": data} | given)
     before, now = own.identity(through_task=1), config.identity(through_task=1)

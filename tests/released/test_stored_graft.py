@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 import orchestration
+from tests.orchestration.model.pictures import COLOURS, write_pictures
 from tests.released.make_graft_fixtures import MODELS, RUNS, STORED, learn, predictions
 
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -73,3 +74,10 @@ def test_a_model_learns_further_classes_and_ranks_them_as_it_did(number, name):
         return list(without_novelty(found))
 
     assert ranking(predictions(learn(f"models/{number}"))) == ranking(EXPECTED["predictions_after_learning"][name])
+
+
+def test_a_model_stays_calibrated_when_most_of_its_classes_came_by_updates_that_trained():
+    orchestration.learn("models/0", write_pictures("first", list(COLOURS)[:4], 6), out="more")
+    description = orchestration.learn("more", write_pictures("second", list(COLOURS)[4:], 6), out="most")
+    assert all(update["steps"] for update in description["updates"])
+    assert description["calibrated"]
