@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor, nn
+from torch import nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
@@ -42,10 +42,5 @@ class LoRA(Method):
             return Output(features)
         with torch.no_grad():
             before = self.previous(batch).features
-        return Output(features, {"distillation": 1 - F.cosine_similarity(features, before)})
-
-    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        parts = super().loss(totals, count)
-        if "distillation" in totals:
-            parts["distillation"] = self.settings.distillation * totals["distillation"] / count
-        return parts
+        turned = 1 - F.cosine_similarity(features, before)
+        return Output(features, losses={"distillation": self.settings.distillation * turned})
