@@ -141,11 +141,14 @@ class Calibration:
         for fold, rows in zip(folds, distances.split([len(fold.labels) for fold in folds]), strict=True):
             others = added(state, self.sums(fold.features, fold.labels, len(new)), sign=-1)
             rows[:, state["counts"] > 0] = angles(self._readout.own_part(fold.features[:, 0]), **fit_novelty(others))
-        # More classes leave a strange image more to be near. Old images gain from that as the task's own do.
+        # More classes leave a strange image more to be near. Old images gain from that as the task's own do, unless
+        # those are too few to tell, or are near only to one another.
         had = (before > 0) | (torch.arange(len(new)) == labels[:, None])
         now, then = (each.amin(1) for each in (distances, distances.where(had, torch.inf)))
         strangest = max(1, len(labels) // 8)
-        old = rescaled(old, now.topk(strangest).values.sum() / then.topk(strangest).values.sum().clamp(min=1e-30))
+        if len(labels) >= FEWEST_SAMPLES and _has_new_neighbour(state, before > 0):
+            after, without = (each.topk(strangest).values.sum().clamp(min=1e-9) for each in (now, then))
+            old = rescaled(old, after / without)
         # Scores against a mean of a few images no longer hold once the class has twice as many.
         return old * ((before >= FEWEST_SAMPLES) | (new < before))[:, None] + novelty_histogram(now, labels, len(new))
 
@@ -166,6 +169,13 @@ def _folds(images: HeldOut, counts: Tensor, parts: int) -> list[HeldOut]:
     numbers = (places // (own_counts // parts).clamp(min=1)).masked_fill(own_counts < 2, -1)
     chosen = (numbers == number for number in numbers[numbers >= 0].unique())
     return [HeldOut(*(column[rows] for column in images)) for rows in chosen]
+
+
+def _has_new_neighbour(sums: dict[str, Tensor], is_old: Tensor) -> bool:
+    """Whether a new class is the nearest to some old one."""
+    directions, is_old = fit_novelty(sums)["directions"], is_old[sums["counts"] > 0]
+    nearest = (directions @ directions.T).fill_diagonal_(-torch.inf).argmax(1)
+    return bool((is_old & ~is_old[nearest]).any())
 
 
 def _unit(classifier: Classifier) -> Tensor:

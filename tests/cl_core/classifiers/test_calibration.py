@@ -61,6 +61,13 @@ def test_probabilities_and_thresholds_hold_on_unseen_images_after_updates(kind):
     assert 0.03 < withheld(calibration, features) < 0.07
 
 
+def test_new_classes_that_are_near_only_to_one_another_leave_the_old_images_scores_alone():
+    old, (features, labels) = drawn(range(4), 60, 1), drawn(range(4, CLASSES), 10, 2)
+    of_another_kind = features - torch.tensor(MEANS[labels]) + 0.3, labels
+    before, after = (calibrated("gaussian", tasks)[1].state["novelties"] for tasks in ([old], [old, of_another_kind]))
+    torch.testing.assert_close(after[:4], before[:4])
+
+
 def test_held_out_images_give_the_threshold_where_training_drew_the_others_to_their_means():
     (features, labels), (unseen, _) = drawn(range(CLASSES), 200, 1), drawn(range(CLASSES), 400, 2)
     held_out, means = torch.arange(len(labels)) % 5 == 0, torch.tensor(MEANS)[labels]
