@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any, assert_never
 
 from pydantic import TypeAdapter, ValidationError
 
+from cl_core.data.sources import require_source
 from cl_core.errors import InputError
+from orchestration.config.layers import Layer, flatten, override_layer
+from orchestration.config.resolve import explicit_values, overridden, resolve
 from orchestration.console.terminal import Terminal
 from orchestration.model.integrity import DESCRIPTION, read_model
 from orchestration.runs.deletion import carry_out, plan_deletion
@@ -63,11 +66,13 @@ class Executor:
                 no_ray = began_without_ray and str(plan.overrides.get("workers", 1)) in ("1", "auto")
             elif no_ray:
                 plan = ResumePlan(overrides={"workers": "auto"} | plan.overrides)
+            if plan.overrides:
+                _check_overrides(self.store, name, plan.overrides)
         from orchestration.runs.session import open_session
 
         with open_session(self.store, name, bool(no_ray)) as session:
             if isinstance(plan, ResumePlan):
-                plan = _stored_plan(session, plan.overrides)
+                plan = _stored_plan(self.store, name, plan.overrides)
             # A sweep's trials are recorded just before the sweep itself, and Ray's scratch folder is ours.
             elif not holds_a_run(session.root) and set(session.root.names()) - {"trials", ".ray"}:
                 raise InputError(f"{session.root} holds files that are not a run. Use another --name.")
@@ -197,15 +202,22 @@ def _finish(session: "Session", plan: TrainingPlan) -> Result:
     assert_never(plan)
 
 
-def _stored_plan(session: "Session", overrides: Values) -> TrainingPlan:
-    """Rebuild the plan of the session's record, with overrides. The session's lease keeps the record from changing."""
-    from orchestration.config.layers import Layer, flatten, override_layer
-    from orchestration.config.resolve import explicit_values, overridden
+def _check_overrides(store: Store, name: str, overrides: Values) -> None:
+    """Refuse a resume's bad overrides before PyTorch is imported."""
+    plan = _stored_plan(store, name, overrides)
+    for settings in plan.recipes():
+        config = resolve([Layer(settings | (plan.first_point() if isinstance(plan, SweepPlan) else {}))])
+        if "data.source" in overrides:
+            require_source(config.data.source)
+
+
+def _stored_plan(store: Store, name: str, overrides: Values) -> TrainingPlan:
+    """Rebuild the plan of a record, with overrides."""
 
     def changed(settings: Values) -> Values:
         return explicit_values([Layer(settings), override_layer(overrides)])
 
-    match record := named_record(session.store, session.name):
+    match record := named_record(store, name):
         case RunRecord():
             overridden(record.config, overrides)  # refuses an override that would be ignored
             return RunPlan(settings=changed(flatten(record.config)))
@@ -213,13 +225,11 @@ def _stored_plan(session: "Session", overrides: Values) -> TrainingPlan:
             return ReproducePlan(table=record.plan.with_settings(changed))
         case ComparisonRecord():
             if "seed" in overrides:
-                raise InputError(f"To add seeds to {session.name}, repeat its first command with --seeds.")
+                raise InputError(f"To add seeds to {name}, repeat its first command with --seeds.")
             return ComparePlan(entries=record.entries, seeds=[]).with_settings(changed)
         case SweepRecord():
             if swept := overrides.keys() & {*record.grid, *(record.search.space if record.search else ())}:
-                raise InputError(
-                    f"{session.name} sweeps {min(swept)}. To add values, repeat its first command with them."
-                )
+                raise InputError(f"{name} sweeps {min(swept)}. To add values, repeat its first command with them.")
             settings = changed(record.settings)
             return SweepPlan(settings=settings, grid=record.grid, search=record.search, stop_after=record.stop_after)
     assert_never(record)

@@ -5,14 +5,12 @@ and scored by the rest. Only summaries of those scores are kept.
 """
 
 import copy
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from cl_core.classifiers import Classifier
 from cl_core.classifiers.class_sums import (
     added,
     class_means,
@@ -21,6 +19,7 @@ from cl_core.classifiers.class_sums import (
     with_empty_rows,
     without_classes,
 )
+from cl_core.classifiers.closed_form import Classifier
 from cl_core.classifiers.held_out_scores import (
     best_temperature,
     gap_sums,
@@ -30,8 +29,8 @@ from cl_core.classifiers.held_out_scores import (
 )
 from cl_core.classifiers.novelty import WEIGHTS, angles, fit_novelty, novelty
 from cl_core.classifiers.readout import Readout
+from cl_core.classifiers.settings import CalibrationSettings
 from cl_core.precision import to_float64
-from cl_core.settings import Settings
 from cl_core.transfers import DeviceCopies
 
 FEWEST_SAMPLES = 10
@@ -39,14 +38,6 @@ FITTED = ("temperature", "known_novelty", *WEIGHTS)
 """The part of the state that prediction needs."""
 _WIDEST_REFITTED = 1024
 """A wider classifier is solved again for one fold of five. Others are for each of ten."""
-
-
-class CalibrationSettings(Settings):
-    samples: Annotated[int, Field(ge=0, le=100_000)] = 1000
-    """At most so many images of each task are scored for calibration. 0 leaves the model uncalibrated."""
-    held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.0
-    """The share of each class's training images, at most 10 and leaving 4, that takes no part in the steps, so that a
-    method which trains has images to calibrate on. Small early tasks give more. The classifier learns them all."""
 
 
 class HeldOut(NamedTuple):

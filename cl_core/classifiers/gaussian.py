@@ -1,38 +1,18 @@
 """A closed-form classifier from each class's mean feature and one pooled within-class covariance."""
 
-from typing import Annotated
-
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
 from cl_core.classifiers.class_sums import added, class_means, class_sums, solving_with
 from cl_core.classifiers.mean_noise import contrast_sums, excess_noise
 from cl_core.classifiers.products import WIDEST_SQUARE, square
 from cl_core.classifiers.readout import Part
+from cl_core.classifiers.settings import GaussianSettings
 from cl_core.precision import to_float64
-from cl_core.settings import FROM_SECOND_TASK, Penalty, Settings
 from cl_core.transfers import DeviceCopies
 
 _ENOUGH_CLASSES = 8
-
-
-class GaussianSettings(Settings):
-    shrinkage: Penalty = 0.3
-    """This share of the mean variance is added to the covariance's diagonal, within each part of the readout."""
-    cosine: bool = False
-    """Score by the angle to each class mean after whitening, not the distance. It suits features that have drifted."""
-    centring: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """Angles are measured from this share of the mean of the class means, or from at most half with under 8 classes."""
-    follow_drift: Annotated[bool, FROM_SECOND_TASK] = False
-    """Move old classes' statistics as each task moved its own images' features. It costs a forward pass over them."""
-    drift_shrinkage: Annotated[Penalty, FROM_SECOND_TASK] = 0.3
-    """The ridge of that estimate, as a share of the features' mean variance. A large one leaves only a shift."""
-
-    def ignored(self) -> dict[str, str]:
-        reasons = {} if self.cosine else {"centring": "gaussian.cosine is off"}
-        return reasons | ({} if self.follow_drift else {"drift_shrinkage": "gaussian.follow_drift is off"})
 
 
 class GaussianClassifier:

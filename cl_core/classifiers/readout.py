@@ -2,33 +2,20 @@
 
 import math
 from contextlib import AbstractContextManager
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
+from cl_core.classifiers.settings import ReadoutSettings
 from cl_core.errors import InputError
 from cl_core.models.backbone import Backbone
-from cl_core.settings import Settings
 from cl_core.transfers import DeviceCopies
 
 _WIDEST = 24_000
 _LAYOUT_SHRINKAGE = 4.0
 """A layout that is chance in photos should not decide their class."""
-
-
-class ReadoutSettings(Settings):
-    blocks: Annotated[int, Field(ge=0, le=1000)] = 0
-    """Also read the class token and the mean patch of up to so many evenly spaced blocks, the last one among them."""
-    regions: bool = True
-    """Also read how the image's centre differs from the rest in these blocks, and its halves from each other."""
-    copies: Annotated[int, Field(ge=0, le=100)] = 0
-    """So many jittered copies of each training image join the statistics. Each costs a forward pass."""
-
-    def ignored(self) -> dict[str, str]:
-        return {} if self.blocks else {"regions": "readout.blocks is 0"}
 
 
 class Part(NamedTuple):

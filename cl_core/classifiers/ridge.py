@@ -1,28 +1,18 @@
 """RanPAC's head (McDonnell et al., NeurIPS 2023): ridge regression on a wide, fixed, random layer."""
 
-from typing import Annotated
-
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
 from cl_core.classifiers.class_sums import added, class_means, class_sums, solving_with
 from cl_core.classifiers.products import square
+from cl_core.classifiers.settings import RidgeSettings
 from cl_core.precision import to_float64
 from cl_core.seeding import random_for
-from cl_core.settings import Penalty, Settings
 from cl_core.transfers import DeviceCopies
 
 _TEMPERATURE = 0.1
 """Its outputs lie near 0 and 1, so as logits they would give every class about the same probability."""
-
-
-class RidgeSettings(Settings):
-    width: Annotated[int, Field(ge=1, le=16_000)] = 4096
-    """The random layer's units. Each checkpoint holds 8 × width² bytes for them: 134 MB at 4096. RanPAC has 10,000."""
-    penalty: Penalty = 500.0
-    """The ridge, in units of one image's mean squared activation. So it fades as images are added."""
 
 
 class RidgeClassifier:

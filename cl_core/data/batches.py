@@ -12,7 +12,8 @@ from torch import Tensor
 from cl_core.data.batch_transforms import jittered
 from cl_core.data.loader import Loader, Request
 from cl_core.data.scenario import Scenario
-from cl_core.data.transforms import Channels, Transform
+from cl_core.data.settings import Channels
+from cl_core.data.transforms import Transform
 from cl_core.seeding import derive_seed, random_for
 from cl_core.transfers import upload
 

@@ -10,22 +10,15 @@ from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
+from cl_core.methods.settings import MethodSettings
 from cl_core.models.backbone import Backbone, is_bare
 from cl_core.models.heads import TaskHeads
-from cl_core.settings import Settings, Temperature
 
 Result = TypeVar("Result")
 State = TypeVar("State", bound=NamedTuple)
 Loss = TypeVar("Loss", bound=Callable[..., dict[str, Tensor]])
 Measure = Callable[[Batch], dict[str, Tensor]]
 _KEPT = "kept."
-
-
-class MethodSettings(Settings):
-    name: str
-    """A built-in method, or yours as `package.module:Class`."""
-    temperature: Temperature = 1.0
-    """Logits are divided by this."""
 
 
 @dataclass(frozen=True)

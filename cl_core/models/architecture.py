@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cl_core.data.transforms import Channels
+from cl_core.data.settings import Channels
 from cl_core.errors import InputError
 from cl_core.models.backbone import Backbone
 from cl_core.models.hub import find_file

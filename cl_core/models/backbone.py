@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cl_core.data.transforms import Channels
+from cl_core.data.settings import Channels
 from cl_core.errors import InputError
 from cl_core.models.adapters import BlockAdapters, attached
 from cl_core.models.pretrained import Pretrained

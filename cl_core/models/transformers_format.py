@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cl_core.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Channels
+from cl_core.data.settings import IMAGENET_MEAN, IMAGENET_STD, Channels
 from cl_core.errors import InputError
 from cl_core.models.architecture import NORMALIZATION, Architecture, normalization, whole_patches
 from cl_core.models.backbone import Backbone

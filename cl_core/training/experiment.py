@@ -4,15 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny, field_validator
 
-from cl_core.classifiers.calibration import CalibrationSettings
-from cl_core.classifiers.gaussian import GaussianSettings
-from cl_core.classifiers.readout import ReadoutSettings
-from cl_core.classifiers.ridge import RidgeSettings
-from cl_core.data.settings import DataSettings
-from cl_core.data.transforms import ImageSettings
-from cl_core.methods import find_method
-from cl_core.methods.contract import MethodSettings
-from cl_core.models.loading import BackboneSettings
+from cl_core.classifiers.settings import CalibrationSettings, GaussianSettings, ReadoutSettings, RidgeSettings
+from cl_core.data.settings import DataSettings, ImageSettings
+from cl_core.methods import find_settings
+from cl_core.methods.settings import MethodSettings
+from cl_core.models.settings import BackboneSettings
 from cl_core.settings import Settings
 from cl_core.training.settings import TrainSettings
 
@@ -25,7 +21,7 @@ class Experiment(Settings):
     data: DataSettings = DataSettings()
     images: ImageSettings = ImageSettings()
     backbone: BackboneSettings = BackboneSettings()
-    method: SerializeAsAny[MethodSettings] = Field(default_factory=lambda: find_method("cpg").Settings(name="cpg"))
+    method: SerializeAsAny[MethodSettings] = Field(default_factory=lambda: find_settings("cpg")(name="cpg"))
     readout: ReadoutSettings = ReadoutSettings()
     gaussian: GaussianSettings = GaussianSettings()
     ridge: RidgeSettings = RidgeSettings()
@@ -38,7 +34,7 @@ class Experiment(Settings):
         if not isinstance(values, dict):
             return values
         name = values.get("name", "cpg")
-        return find_method(name).Settings.model_validate({**values, "name": name})
+        return find_settings(name).model_validate({**values, "name": name})
 
     def ignored(self) -> dict[str, str]:
         unused = [name for name in ("gaussian", "ridge") if name != self.classifier]

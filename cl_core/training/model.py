@@ -8,12 +8,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from cl_core.classifiers import CLASSIFIERS, Classifier
 from cl_core.classifiers.calibration import FITTED, Calibration, HeldOut
 from cl_core.classifiers.class_sums import solving_with, with_empty_classes, without_classes
+from cl_core.classifiers.closed_form import CLASSIFIERS, Classifier
 from cl_core.classifiers.drift import drift_map, drift_sums, moved
-from cl_core.classifiers.readout import Readout, ReadoutSettings
+from cl_core.classifiers.readout import Readout
 from cl_core.classifiers.sample import Sample
+from cl_core.classifiers.settings import ReadoutSettings
 from cl_core.data.batches import Batch, BatchReader
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.transforms import Transform

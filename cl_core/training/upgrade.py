@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from cl_core.classifiers import Classifier
 from cl_core.classifiers.calibration import FEWEST_SAMPLES, FITTED, Calibration, HeldOut
+from cl_core.classifiers.closed_form import Classifier
 from cl_core.data.scenario import Task
 
 

@@ -12,9 +12,8 @@ from cl_core.data.table import UNSPLIT, ImageTable
 from cl_core.data.text import counted, printable, some
 from cl_core.errors import InputError
 from cl_core.models.hub import HubUnreachable
-from cl_core.models.loading import check_backbone
 from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers, with_chosen_protocol
-from orchestration.config.resolve import resolve
+from orchestration.config.resolve import require_paths, resolve
 from orchestration.config.schema import Config
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
@@ -36,6 +35,9 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
     """Print what was read and passed over, the classes and the tasks. Raises `InputError` if the data is unusable."""
     layers = [*recipe_layers(recipe), override_layer(overrides)]
     config = resolve(layers)
+    require_paths(config)
+    from cl_core.models.loading import check_backbone  # only now, since it imports PyTorch
+
     with Terminal() as terminal:
         _show_settings(terminal, config, with_chosen_protocol(layers))
         try:

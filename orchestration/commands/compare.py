@@ -7,9 +7,9 @@ from typing import Any, cast
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
 from orchestration.cluster.remote import executor_for
-from orchestration.config.catalogue import methods
-from orchestration.config.early import refuse_early
+from orchestration.comparison.entries import MOST_LEARNING_RATES, label_of, plan_entries
 from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers
+from orchestration.config.resolve import require_paths, resolve
 from orchestration.execute import Executor
 from orchestration.runs.plans import ComparePlan, SearchInput
 from orchestration.storage.store import Location
@@ -46,14 +46,6 @@ def compare(
         raise InputError(f"seed is given twice. Remove seed={own.values['seed']}.")
     if budget is not None and search is not None:
         raise InputError("A comparison takes --budget or --search, not both. A search's `points` are its budget.")
-    for recipe in recipes:
-        if os.fspath(recipe).lower() not in methods():  # a bare method takes an earlier recipe's benchmark
-            recipe_layers(recipe)
-    refuse_early([own], paths_are_here=isinstance(executor_for(storage, cluster, no_ray, name), Executor))
-    # Only now, since these import PyTorch.
-    from orchestration.comparison.entries import MOST_LEARNING_RATES, label_of, plan_entries
-    from orchestration.config.resolve import resolve
-
     if budget is not None and not 2 <= budget <= MOST_LEARNING_RATES:
         raise InputError(f"--budget is {budget}, but it should be from 2 to {MOST_LEARNING_RATES} learning rates.")
     asked = [own.values["seed"]] if "seed" in own.values else seeds or ()
@@ -66,4 +58,8 @@ def compare(
     if name is None:
         shipped = recipe_layers(recipes[0])[0].recipe
         name = f"compare-{shipped.benchmark.name if shipped else plan.entries[0].label}"
-    return cast(dict[str, Any], executor_for(storage, cluster, no_ray, name).train(name, plan))
+    executor = executor_for(storage, cluster, no_ray, name)
+    if isinstance(executor, Executor):
+        for settings in plan.recipes():
+            require_paths(resolve([Layer(settings)]))
+    return cast(dict[str, Any], executor.train(name, plan))

@@ -1,7 +1,4 @@
-"""`perennial run`, `sweep` and `resume`: each turns its arguments into a plan.
-
-What needs PyTorch is imported once the quick checks have passed.
-"""
+"""`perennial run`, `sweep` and `resume`: each turns its arguments into a plan."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -11,11 +8,14 @@ from typing import Any, cast
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
 from orchestration.cluster.remote import executor_for
-from orchestration.config.early import refuse_early
+from orchestration.config.inherited import inheritance_warnings
 from orchestration.config.layers import Layer, Overrides, override_layer, plain_key, recipe_layers
+from orchestration.config.resolve import explicit_values, require_paths, resolve
 from orchestration.console.terminal import Terminal
 from orchestration.execute import Executor
 from orchestration.runs.plans import Result, ResumePlan, RunPlan, SearchInput, SweepPlan, SweepResult
+from orchestration.search.grid import VALIDATION_SHARE, checked_grid
+from orchestration.search.space import read_search
 from orchestration.storage.store import Location, require_plain_name
 
 
@@ -37,10 +37,9 @@ def run(
     name = _default_name(recipe) if name is None else name
     executor = executor_for(storage, cluster, no_ray, name)
     require_plain_name(name)
-    refuse_early(layers, paths_are_here=isinstance(executor, Executor))
-    from orchestration.config.resolve import explicit_values, resolve
-
-    resolve(layers)  # here, its messages can still name the file that a bad setting came from
+    config = resolve(layers)  # here, its messages can still name the file that a bad setting came from
+    if isinstance(executor, Executor):
+        require_paths(config)
     _check_inherited_settings(layers, {})
     plan = RunPlan(settings=explicit_values(layers), overwrite=overwrite)
     return cast(dict[str, Any], executor.train(name, plan))
@@ -70,15 +69,6 @@ def sweep(
     if search is not None and axes.keys() - {"seed"}:
         raise InputError("A sweep takes --grid or --search, not both.")
     is_here = isinstance(executor_for(storage, cluster, no_ray, name), Executor)
-    # A search's file is read later, and may replace any of the recipe's values.
-    refuse_early([*shipped, own] if search is None else [own], axes, paths_are_here=is_here)
-    for key, values in axes.items():
-        for value in values:
-            refuse_early([override_layer({key: value})])
-    from orchestration.config.resolve import explicit_values
-    from orchestration.search.grid import checked_grid
-    from orchestration.search.space import read_search
-
     layers = [*_with_validation(shipped), own]
     space = None if search is None else read_search(search, layers)
     if both := own.values.keys() & {*axes, *(space.space if space else ())}:
@@ -93,6 +83,8 @@ def sweep(
         stop_after=sorted({int(task) for task in stop_after}),
         overwrite=overwrite,
     )
+    if is_here:
+        require_paths(resolve([Layer(settings | plan.first_point())]))
     _check_inherited_settings(layers, space.space if space else plan.grid)
     if name is None:
         endings = ["search"] if space else [key.rpartition(".")[2] for key in plan.grid][:-1] or ["seeds"]
@@ -113,13 +105,10 @@ def resume(
     It uses Ray as the first command did, unless `no_ray` says otherwise or several workers are asked for.
     """
     plan = ResumePlan(overrides=override_layer(overrides).values)
-    refuse_early([Layer(plan.overrides)])
     return executor_for(storage, cluster, no_ray, name).train(name, plan)
 
 
 def _check_inherited_settings(layers: list[Layer], swept: dict[str, Any]) -> None:
-    from orchestration.config.inherited import inheritance_warnings
-
     with Terminal() as terminal:
         for warning in inheritance_warnings(layers, swept):
             if "method.name" in swept:  # the sweep would choose a winner
@@ -133,9 +122,6 @@ def _default_name(recipe: str | os.PathLike[str]) -> str:
 
 def _with_validation(recipe: list[Layer]) -> list[Layer]:
     """Add a validation split to a recipe that has none. Only an override can turn it off in a sweep."""
-    from orchestration.config.resolve import resolve
-    from orchestration.search.sweep import VALIDATION_SHARE
-
     shares = [Layer({key: layer.values[key]}) for layer in recipe for key in layer.values if key == "data.validation"]
     if shares and resolve(shares).data.validation:
         return recipe

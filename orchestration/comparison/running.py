@@ -19,9 +19,9 @@ from orchestration.runs.plans import ComparePlan, Entry, Values
 from orchestration.runs.records import ComparisonRecord, ListedTrial, RunRecord, existing_record
 from orchestration.runs.run import with_tasks_counted
 from orchestration.runs.session import Session
+from orchestration.search.grid import VALIDATION_SHARE
 from orchestration.search.sharing import job_groups
 from orchestration.search.space import propose
-from orchestration.search.sweep import VALIDATION_SHARE
 from orchestration.search.trial import Point, Trial, folder_name, label
 from orchestration.storage.documents import Damaged
 from orchestration.storage.record import (

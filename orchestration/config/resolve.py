@@ -1,4 +1,7 @@
-"""Merges layers of settings into a checked `Config`, or says in one message what is wrong."""
+"""Merges layers of settings into a checked `Config`, or says in one message what is wrong.
+
+Only a user's own method makes this import PyTorch, which takes seconds.
+"""
 
 import json
 import os
@@ -7,8 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from cl_core.data.sources import require_source
 from cl_core.errors import InputError
-from cl_core.methods import find_method
+from cl_core.methods import find_settings
 from cl_core.settings import Settings
 from orchestration.config.layers import Layer, Overrides, flatten, override_layer, recipe_layers, with_chosen_protocol
 from orchestration.config.schema import Config, nest
@@ -43,10 +47,18 @@ def resolve_each(stacks: list[list[Layer]]) -> list[Config]:
     return configs
 
 
+def require_paths(config: Config) -> None:
+    """Refuse data or weights that this machine lacks. Nothing is read."""
+    require_source(config.data.source)
+    weights = config.backbone.weights
+    if weights not in ("pretrained", "random") and not os.path.isfile(weights):  # noqa: PTH113 (pathlib raises)
+        raise InputError(f"backbone.weights is {weights!r}, which is not `pretrained`, `random` or a file.")
+
+
 def known_fields(group: type[Settings], method: str, prefix: str = "") -> dict[str, FieldInfo]:
     fields: dict[str, FieldInfo] = {}
     for name, field in group.model_fields.items():
-        inner = find_method(method).Settings if prefix + name == "method" else field.annotation
+        inner = find_settings(method) if prefix + name == "method" else field.annotation
         if isinstance(inner, type) and issubclass(inner, Settings):
             fields |= known_fields(inner, method, f"{prefix}{name}.")
         else:

@@ -1,4 +1,4 @@
-"""Reads a setting's value from the user's text, and words what is wrong with it. It needs no PyTorch."""
+"""Reads a setting's value from the user's text, and words what is wrong with it."""
 
 import difflib
 import itertools
@@ -68,10 +68,10 @@ def suggestion(key: str, known: list[str]) -> str:
     return f"Did you mean {nearest[0]}?"
 
 
-def explain(problems: list[Any], values: dict[str, Any], origins: dict[str, Layer], prefix: str = "") -> str:
+def explain(problems: list[Any], values: dict[str, Any], origins: dict[str, Layer]) -> str:
     def key_of(problem: Any) -> str | None:
         path = [str(part) for part in problem["loc"]]
-        return next((key for end in range(len(path), 0, -1) if (key := prefix + ".".join(path[:end])) in values), None)
+        return next((key for end in range(len(path), 0, -1) if (key := ".".join(path[:end])) in values), None)
 
     key = key_of(problems[0])
     if key is None:

@@ -11,7 +11,8 @@ import safetensors.torch
 import torch
 
 from cl_core.data.batches import Request
-from cl_core.models.loading import BackboneSettings, backbone_files, backbone_fingerprint
+from cl_core.models.loading import backbone_files, backbone_fingerprint
+from cl_core.models.settings import BackboneSettings
 from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner
 from orchestration.config.schema import nest

@@ -117,6 +117,11 @@ class SweepPlan(_PlanOfOneRecipe):
     search: Search | None
     stop_after: list[int]
 
+    def first_point(self) -> Values:
+        """A value for each swept key. The `settings` alone need not be valid."""
+        axes = self.grid | (self.search.space if self.search else {})
+        return {key: axis.low if isinstance(axis, Range) else axis[0] for key, axis in axes.items()}
+
     def methods(self) -> list[str]:
         swept = (self.search.space if self.search else self.grid).get("method.name")
         return [*super().methods(), *(swept if isinstance(swept, list) else [])]

@@ -13,6 +13,7 @@ from orchestration.runs.plans import Grid
 from orchestration.search.trial import Point
 from orchestration.storage.folder import Folder
 
+VALIDATION_SHARE = 0.1
 _MOST_TRIALS = 10_000
 
 

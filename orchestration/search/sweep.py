@@ -22,8 +22,6 @@ from orchestration.search.trial import Point, Trial, by_point, trial_at
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import CONFIG, STOPPED, RunState
 
-VALIDATION_SHARE = 0.1
-
 
 def planned_record(root: Folder, plan: SweepPlan) -> SweepRecord:
     """The record for this plan: a new one, or the stored one with the plan's further values."""

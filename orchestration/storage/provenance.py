@@ -76,7 +76,8 @@ def method_source_hash(name: str) -> str:
         if issubclass(base, Method) and base is not Method:
             module = sys.modules[base.__module__]
             used = (inspect.getmodule(value) for value in vars(module).values())
-            modules |= {module, *(other for other in used if other and other.__package__ == module.__package__ != "")}
+            packages = {module.__package__, "cl_core.methods.shared"} - {""}
+            modules |= {module, *(other for other in used if other and other.__package__ in packages)}
     digest = hashlib.sha256()
     for module in sorted(modules - {sys.modules[Method.__module__]}, key=lambda module: module.__name__):
         with suppress(OSError, TypeError, SyntaxError):  # a notebook's class has no file, and a file may be mid-edit

@@ -8,7 +8,7 @@ import os
 import pytest
 import torch
 
-from cl_core.classifiers import CLASSIFIERS
+from cl_core.classifiers.closed_form import CLASSIFIERS
 from cl_core.methods import METHODS, find_method
 from tests.cl_core.methods.cases import FEWER_JOURNEYS
 from tests.digit_folders import NAMES, write_digits

@@ -1,13 +1,13 @@
 """Chooses the directions that old tasks use, and builds the projector onto the rest."""
 
 import math
-from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-Rule = Literal["knee", "alpha", "alpha-released", "energy"]
+from cl_core.methods.cpg.settings import Rule
+
 NOISE_FLOOR = 1e-10
 """Values below this share of the largest are rounding noise, which differs with the number of workers."""
 

@@ -4,9 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from cl_core.methods.contract import MethodSettings
-from cl_core.methods.cpg.null_space import Rule
+from cl_core.methods.settings import MethodSettings
 from cl_core.settings import FROM_SECOND_TASK, Blocks, Temperature, Tokens, Units, Weight
+
+Rule = Literal["knee", "alpha", "alpha-released", "energy"]
 
 
 class CPGSettings(MethodSettings):

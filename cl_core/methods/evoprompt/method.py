@@ -14,7 +14,7 @@ from cl_core.methods.contract import Method, Output, Report, Stage, TaskWork
 from cl_core.methods.evoprompt.composition import compose_rows
 from cl_core.methods.evoprompt.fusion import Layer, Memory, align, fuse
 from cl_core.methods.evoprompt.settings import EvoPromptSettings, EvoPromptSSettings
-from cl_core.methods.prototypes import sum_by_class
+from cl_core.methods.shared.prototypes import sum_by_class
 from cl_core.models.backbone import Backbone
 from cl_core.models.heads import clear_rows
 from cl_core.precision import to_float64

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cl_core.methods.contract import MethodSettings
+from cl_core.methods.settings import MethodSettings
 from cl_core.settings import FROM_SECOND_TASK, Temperature, Weight
 
 

@@ -3,13 +3,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cl_core.classifiers.calibration import Calibration, CalibrationSettings, HeldOut
+from cl_core.classifiers.calibration import Calibration, HeldOut
 from cl_core.classifiers.class_sums import class_sums
-from cl_core.classifiers.gaussian import GaussianClassifier, GaussianSettings
+from cl_core.classifiers.gaussian import GaussianClassifier
 from cl_core.classifiers.held_out_scores import best_temperature, gap_sums, novelty_histogram, novelty_quantiles
 from cl_core.classifiers.novelty import fit_novelty, novelty
-from cl_core.classifiers.readout import Readout, ReadoutSettings
-from cl_core.classifiers.ridge import RidgeClassifier, RidgeSettings
+from cl_core.classifiers.readout import Readout
+from cl_core.classifiers.ridge import RidgeClassifier
+from cl_core.classifiers.settings import CalibrationSettings, GaussianSettings, ReadoutSettings, RidgeSettings
 from cl_core.metrics import calibration_error
 from cl_core.models.loading import load_backbone
 from cl_core.training.sharding import ShardedImages

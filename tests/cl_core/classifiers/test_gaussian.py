@@ -4,7 +4,8 @@ import torch
 from scipy.spatial.distance import cdist
 from scipy.stats import multivariate_normal
 
-from cl_core.classifiers.gaussian import GaussianClassifier, GaussianSettings
+from cl_core.classifiers.gaussian import GaussianClassifier
+from cl_core.classifiers.settings import GaussianSettings
 
 
 def fitted(*tasks, cosine=False):

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 
 from cl_core.classifiers import products
-from cl_core.classifiers.gaussian import GaussianClassifier, GaussianSettings
+from cl_core.classifiers.gaussian import GaussianClassifier
 from cl_core.classifiers.readout import Part, region_weights
+from cl_core.classifiers.settings import GaussianSettings
 from cl_core.data.batch_transforms import jittered
 from cl_core.data.batches import Batch, Request
 from cl_core.errors import InputError

@@ -2,7 +2,8 @@ import numpy as np
 import torch
 from sklearn.linear_model import Ridge
 
-from cl_core.classifiers.ridge import RidgeClassifier, RidgeSettings
+from cl_core.classifiers.ridge import RidgeClassifier
+from cl_core.classifiers.settings import RidgeSettings
 
 
 def test_task_by_task_sums_give_the_ridge_regression_on_all_images():

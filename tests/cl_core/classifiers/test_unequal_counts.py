@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from cl_core.classifiers.class_sums import class_sums
-from cl_core.classifiers.gaussian import GaussianClassifier, GaussianSettings
+from cl_core.classifiers.gaussian import GaussianClassifier
 from cl_core.classifiers.mean_noise import contrast_sums, excess_noise
-from cl_core.classifiers.ridge import RidgeClassifier, RidgeSettings
+from cl_core.classifiers.ridge import RidgeClassifier
+from cl_core.classifiers.settings import GaussianSettings, RidgeSettings
 
 WIDTH = 300
 MEANS = 0.15 * np.random.default_rng(0).normal(size=(9, WIDTH))

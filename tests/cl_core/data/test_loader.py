@@ -9,8 +9,9 @@ import torch
 import tests.forking  # noqa: F401
 from cl_core.data import loader
 from cl_core.data.loader import Loader, Request, in_threads
+from cl_core.data.settings import ImageSettings
 from cl_core.data.sources.digits import read_digits
-from cl_core.data.transforms import ImageSettings, Transform
+from cl_core.data.transforms import Transform
 
 REQUESTS = [Request(tuple(range(size)), tuple(range(size, 2 * size))) for size in (70, 1, 17)] + [Request((3, 4))]
 

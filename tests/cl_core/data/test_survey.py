@@ -9,7 +9,8 @@ import torch
 from cl_core.data import survey
 from cl_core.data.batches import BatchReader, Request
 from cl_core.data.findings import warnings_about
-from cl_core.data.transforms import ImageSettings, Transform
+from cl_core.data.settings import ImageSettings
+from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
 from tests.image_files import contents, pixels_of, png, scenario_of, write_file, write_images, write_shard
 

@@ -11,9 +11,9 @@ from sklearn.linear_model import Ridge
 from torch.testing import assert_close
 
 from cl_core.errors import InputError
-from cl_core.methods.ease import completed
-from cl_core.methods.inflora import extended, free_directions
-from cl_core.methods.ranpac import PENALTIES, held_out_errors
+from cl_core.methods.adapters.ease import completed
+from cl_core.methods.adapters.inflora import extended, free_directions
+from cl_core.methods.adapters.ranpac import PENALTIES, held_out_errors
 from cl_core.training.sequence import Listener, Next
 from tests.cl_core.methods.rival_runs import IMAGES, copied, features_of, images_of, plain_features, scramble, started
 from tests.tiny import KeepEverySnapshot, assert_identical
@@ -124,7 +124,9 @@ def test_infloras_directions_avoid_the_basis_even_if_the_task_has_no_other():
 
 def test_infloras_energy_rises_over_the_planned_tasks_and_then_stays(monkeypatch):
     energies = []
-    monkeypatch.setattr("cl_core.methods.inflora.extended", lambda _, M, energy, spare: energies.append(energy) or M)
+    monkeypatch.setattr(
+        "cl_core.methods.adapters.inflora.extended", lambda _, M, energy, spare: energies.append(energy) or M
+    )
     started("inflora", {"method.energy": 0.8, "method.planned_tasks": 2})[0].run()
     assert energies[::3] == pytest.approx([0.8, 0.9, 0.9])
 
@@ -163,7 +165,7 @@ def test_the_scratch_head_scores_by_scaled_cosines_within_the_task():
 
 @pytest.mark.parametrize("domains", [False, True])
 def test_ranpac_is_one_ridge_fit_to_all_tasks_under_the_first_tasks_adapters(domains, monkeypatch):
-    monkeypatch.setattr("cl_core.methods.ranpac._MOST_AT_ONCE", 10)
+    monkeypatch.setattr("cl_core.methods.adapters.ranpac._MOST_AT_ONCE", 10)
     learner, method = started("ranpac", {"method.width": 30}, domains)
     learner.run(through_task=1)
     first = features_of(method)
@@ -185,14 +187,14 @@ def test_ranpac_takes_the_penalty_with_the_least_held_out_error(monkeypatch):
     expected = [((fit.predict(hidden[16:]) - targets[16:]) ** 2).sum() for fit in fits]
     assert held_out_errors(torch.tensor(hidden), torch.tensor(targets)).tolist() == pytest.approx(expected)
 
-    monkeypatch.setattr("cl_core.methods.ranpac.held_out_errors", lambda *_: (torch.arange(17) - 11).abs())
+    monkeypatch.setattr("cl_core.methods.adapters.ranpac.held_out_errors", lambda *_: (torch.arange(17) - 11).abs())
     learner, method = started("ranpac")
     learner.run(through_task=1)
     assert method.report().metrics == {"ridge_penalty": 1000}
 
 
 def test_ranpac_fits_far_more_units_than_images_at_the_least_penalty(monkeypatch):
-    monkeypatch.setattr("cl_core.methods.ranpac.held_out_errors", lambda *_: torch.arange(17))
+    monkeypatch.setattr("cl_core.methods.adapters.ranpac.held_out_errors", lambda *_: torch.arange(17))
     learner, method = started("ranpac", {"method.width": 300})
     learner.run(through_task=1)
     batch = images_of(learner, 0)

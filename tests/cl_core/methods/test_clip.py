@@ -13,7 +13,8 @@ from cl_core.data.batches import Batch
 from cl_core.errors import InputError
 from cl_core.methods.clip.text_head import TextHead, refined_projection
 from cl_core.models.clip import locate_clip
-from cl_core.models.loading import BackboneSettings, backbone_fingerprint, load_backbone
+from cl_core.models.loading import backbone_fingerprint, load_backbone
+from cl_core.models.settings import BackboneSettings
 from cl_core.seeding import seeded
 from tests.cl_core.methods.cases import NEEDS, TINY_CLIP
 from tests.tiny import KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config

@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 import torch
 
-from cl_core.classifiers.gaussian import GaussianClassifier, GaussianSettings
+from cl_core.classifiers.gaussian import GaussianClassifier
+from cl_core.classifiers.settings import GaussianSettings
 from cl_core.methods.contract import Method
 from cl_core.models.heads import TaskHeads
 from cl_core.training.sequence import Learner

@@ -13,8 +13,10 @@ from torch.testing import assert_close
 from cl_core.data.batches import Batch, Request
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods import cprompt, esn, find_method, hsicbo, ovor, pgp, s_iprompts
-from cl_core.methods.orthonormal import orthonormal_after
+from cl_core.methods import find_method
+from cl_core.methods.frozen import hsicbo
+from cl_core.methods.prompts import cprompt, esn, ovor, pgp, s_iprompts
+from cl_core.methods.shared.orthonormal import orthonormal_after
 from cl_core.seeding import seeded
 from cl_core.training.step import scales_by_name
 from tests.cl_core.methods.cases import NEEDS, TINY_CLIP, Work

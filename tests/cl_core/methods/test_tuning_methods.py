@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from cl_core.classifiers.replay import Gaussians
-from cl_core.methods.alignment import AlignmentSettings, aligned, kept_gaussians
-from cl_core.methods.slca import normalized_logits
-from cl_core.methods.ssiat import shifted_means
+from cl_core.methods.adapters.ssiat import shifted_means
+from cl_core.methods.finetuning.slca import normalized_logits
+from cl_core.methods.shared.alignment import aligned, kept_gaussians
+from cl_core.methods.shared.settings import AlignmentSettings
 from tests.cl_core.methods.cases import NEEDS
 from tests.cl_core.methods.rival_runs import IMAGES, copied, features_of, images_of, plain_features, scramble, started
 from tests.tiny import assert_identical
@@ -107,7 +108,9 @@ def test_ssiats_means_follow_a_common_shift_exactly(shift, spread):
 
 def test_ssiat_trains_later_tasks_for_half_the_epochs_and_keeps_the_aligned_head(monkeypatch):
     heads = []
-    monkeypatch.setattr("cl_core.methods.ssiat.aligned", lambda *given: heads.append(aligned(*given)) or heads[-1])
+    monkeypatch.setattr(
+        "cl_core.methods.adapters.ssiat.aligned", lambda *given: heads.append(aligned(*given)) or heads[-1]
+    )
     learner, method = started("ssiat", {"train.epochs": 3, "train.batch_size": 14, "method.later_share": 0.5})
     learner.run(through_task=2)
     learner.model.add_task(learner.scenario.tasks[2])

@@ -3,7 +3,8 @@ import timm
 import torch
 
 from cl_core.models.backbone import Backbone
-from cl_core.models.loading import BackboneSettings, load_backbone
+from cl_core.models.loading import load_backbone
+from cl_core.models.settings import BackboneSettings
 from tests.cl_core.models.vits import images, scrambled
 
 SMALL = {"embed_dim": 32, "depth": 2, "num_heads": 2, "num_classes": 0}

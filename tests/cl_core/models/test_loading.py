@@ -19,13 +19,8 @@ from safetensors.torch import load_file, save_file
 from cl_core.data.batches import Batch
 from cl_core.errors import InputError
 from cl_core.models.hub import HubUnreachable
-from cl_core.models.loading import (
-    BackboneSettings,
-    backbone_change,
-    backbone_fingerprint,
-    check_backbone,
-    load_backbone,
-)
+from cl_core.models.loading import backbone_change, backbone_fingerprint, check_backbone, load_backbone
+from cl_core.models.settings import BackboneSettings
 from orchestration.commands.check import check
 from orchestration.config.resolve import load_config
 from orchestration.model.predictor import Predictor

@@ -10,7 +10,8 @@ import torch
 from timm.models._hub import save_for_hf
 
 import orchestration
-from cl_core.models.loading import BackboneSettings, load_backbone
+from cl_core.models.loading import load_backbone
+from cl_core.models.settings import BackboneSettings
 from cl_core.precision import allowing_tf32
 from tests.tiny import TINY
 

@@ -8,7 +8,8 @@ import torch
 from pydantic import Field, PositiveInt, ValidationError
 
 import orchestration
-from cl_core.classifiers.ridge import RidgeClassifier, RidgeSettings
+from cl_core.classifiers.ridge import RidgeClassifier
+from cl_core.classifiers.settings import RidgeSettings
 from cl_core.errors import InputError
 from cl_core.methods import METHODS
 from cl_core.settings import Bounds, Settings

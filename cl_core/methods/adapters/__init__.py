@@ -1,0 +1,1 @@
+"""Methods that learn adapters or low-rank updates."""

@@ -1,0 +1,57 @@
+"""The settings of the adapter methods."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from cl_core.methods.settings import MethodSettings
+from cl_core.methods.shared.settings import AdapterSettings, AlignmentSettings, ScratchHeadSettings
+from cl_core.settings import (
+    FROM_SECOND_TASK,
+    Blocks,
+    Temperature,
+    Units,
+    Weight,
+)
+
+
+class InfLoRASettings(MethodSettings):
+    rank: Units = 10
+    """The rank of each task's update."""
+    energy: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    """ε₀: the share of the first task's input energy that is closed to later tasks. It rises towards 1 with them."""
+    planned_tasks: Units | None = None
+    """The tasks over which it rises. By default, the run's own."""
+
+
+class RanPACSettings(ScratchHeadSettings):
+    width: Annotated[int, Field(ge=1, le=16_000)] = 10_000
+    """The random layer's units. Each checkpoint holds 8 × width² bytes for them: 800 MB at 10,000."""
+
+
+class SSIATSettings(AlignmentSettings, AdapterSettings):
+    temperature: Temperature = 0.05
+    """Cosines are divided by this."""
+    later_share: Annotated[float, Field(gt=0, le=1), FROM_SECOND_TASK] = 0.5
+    """The share of `train.epochs` that each task after the first gets, rounded up."""
+
+
+class EASESettings(ScratchHeadSettings):
+    others: Annotated[Weight, FROM_SECOND_TASK] = 0.1
+    """α: the weight of a class's mean cosine under the other tasks' adapters. Its own task's has weight 1."""
+
+
+class SDLoRASettings(MethodSettings):
+    rank: Units = 10
+    """The rank of each task's update."""
+
+
+class LAESettings(MethodSettings):
+    blocks: Blocks = 5
+    """The first so many blocks get an adapter."""
+    hidden: Units = 5
+    """The units in each adapter's bottleneck."""
+    frozen_share: Annotated[float, Field(ge=0, lt=1), FROM_SECOND_TASK] = 0.6
+    """The share of each later task's epochs, rounded down, in which only its head trains."""
+    decay: Annotated[float, Field(ge=0, le=1), FROM_SECOND_TASK] = 0.9999
+    """The share of the slow adapters that each step keeps. The rest comes from the live ones."""

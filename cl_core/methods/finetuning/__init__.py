@@ -1,0 +1,1 @@
+"""Methods that train the backbone's own weights."""

@@ -1,0 +1,1 @@
+"""Methods that learn prompts or prefixes for a frozen backbone."""
