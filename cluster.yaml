@@ -16,6 +16,7 @@ setup_commands:
   - bash ~/perennial/source/clusters/install.sh ~/perennial/runs
 
 file_mounts:
+  ~/perennial/source/perennial: perennial
   ~/perennial/source/cl_core: cl_core
   ~/perennial/source/orchestration: orchestration
   ~/perennial/source/clusters: clusters

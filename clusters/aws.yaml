@@ -54,6 +54,7 @@ worker_setup_commands: []
 initialization_commands: []
 
 file_mounts:
+  ~/perennial/source/perennial: perennial
   ~/perennial/source/cl_core: cl_core
   ~/perennial/source/orchestration: orchestration
   ~/perennial/source/clusters: clusters

@@ -35,7 +35,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     _add_sweep_arguments(sweep)
 
     compare = command("compare", "Train several recipes on the same data, backbone and seeds, and tabulate them.")
-    compare.add_argument("recipes", metavar="RECIPE", nargs="+", help=f"{_RECIPE}; after the first, a method will do")
+    compare.add_argument(
+        "recipes", metavar="RECIPE", nargs="+", help=f"{_RECIPE}; beside one of those, a method will do"
+    )
+    compare.add_argument("--benchmark", help="for methods that are named without one (default: the first recipe's)")
     compare.add_argument("--seeds", type=_values, metavar="A,B", help="default: those so far, or the first recipe's")
     compare.add_argument("--baseline", metavar="RECIPE", help="take differences from this one (default: the first)")
     compare.add_argument("--budget", type=int, metavar="N", help="first try N learning rates each, on validation data")

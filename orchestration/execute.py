@@ -4,48 +4,34 @@ PyTorch and matplotlib are imported only by what needs them, so that `status` an
 """
 
 from contextlib import ExitStack
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, assert_never
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from cl_core.data.sources import require_source
 from cl_core.errors import InputError
-from orchestration.config.layers import Layer, flatten, override_layer
-from orchestration.config.resolve import explicit_values, overridden, resolve
 from orchestration.console.terminal import Terminal
 from orchestration.model.integrity import DESCRIPTION, read_model
-from orchestration.runs.deletion import carry_out, plan_deletion
-from orchestration.runs.plans import (
-    ComparePlan,
-    Plan,
-    ReproducePlan,
-    Result,
-    ResumePlan,
-    RunPlan,
-    SweepPlan,
-    TrainingPlan,
-    Values,
-)
-from orchestration.runs.records import (
+from orchestration.storage.documents import damage_in
+from orchestration.storage.folder import Folder
+from orchestration.storage.record import EXPORTED_MODEL, RESULTS, holds_a_run, trial_folder
+from orchestration.storage.record_types import (
     ComparisonRecord,
-    ReproductionRecord,
     RunRecord,
     SweepRecord,
     load_record,
     named_record,
 )
-from orchestration.runs.status import status_rows
-from orchestration.storage.documents import damage_in
-from orchestration.storage.folder import Folder
-from orchestration.storage.record import EXPORTED_MODEL, RESULTS, holds_a_run, trial_folder
+from orchestration.storage.status import status_rows
 from orchestration.storage.store import Store
+from orchestration.studies.deletion import carry_out, plan_deletion
+from orchestration.studies.plans import (
+    Plan,
+    Result,
+    ResumePlan,
+)
+from orchestration.studies.resuming import check_overrides, stored_plan
 from orchestration.tracking.tracker import Tracker
 
-if TYPE_CHECKING:
-    from orchestration.runs.session import Session
-
-_KIND_OF_COMMAND = {"run": "run", "sweep": "sweep", "compare": "comparison", "reproduce": "reproduction"}
 _ACCEPT = "accept_changed_code"
 
 
@@ -57,7 +43,7 @@ class Executor:
     def __str__(self) -> str:
         return str(self.store.root)
 
-    def train(self, name: str, plan: Plan) -> Result:
+    def submit(self, name: str, plan: Plan) -> Result:
         """Train what the plan still lacks, in the folder of this name."""
         no_ray = self.no_ray
         if isinstance(plan, ResumePlan):
@@ -67,21 +53,21 @@ class Executor:
             elif no_ray:
                 plan = ResumePlan(overrides={"workers": "auto"} | plan.overrides)
             if plan.overrides:
-                _check_overrides(self.store, name, plan.overrides)
-        from orchestration.runs.session import open_session
+                check_overrides(self.store, name, plan.overrides)
+        from orchestration.studies.conduct import conduct
+        from orchestration.studies.session import open_session
 
         with open_session(self.store, name, bool(no_ray)) as session:
             if isinstance(plan, ResumePlan):
-                plan = _stored_plan(self.store, name, plan.overrides)
+                plan = stored_plan(self.store, name, plan.overrides)
             # A sweep's trials are recorded just before the sweep itself, and Ray's scratch folder is ours.
             elif not holds_a_run(session.root) and set(session.root.names()) - {"trials", ".ray"}:
                 raise InputError(f"{session.root} holds files that are not a run. Use another --name.")
             session.accepts_changed_code = any(_is_true(each.get(_ACCEPT, False)) for each in plan.recipes())
             # It holds for this command only, so it is not stored.
             plan = plan.with_settings(lambda settings: {key: settings[key] for key in settings if key != _ACCEPT})
-            if plan.overwrite and holds_a_run(session.root):
-                _make_room(session, plan)
-            return _finish(session, plan)
+            session.anew = plan.overwrite and holds_a_run(session.root)
+            return conduct(session, plan)
 
     def delete(self, names: list[str]) -> list[str]:
         """Delete all of these runs and `COMPARISON/RECIPE`s, or none. Returns warnings."""
@@ -160,76 +146,3 @@ def _is_true(value: Any) -> bool:
         return TypeAdapter(bool).validate_python(value)
     except ValidationError:
         raise InputError(f"{_ACCEPT} is {value!r}, but it should be true or false.") from None
-
-
-def _make_room(session: "Session", plan: TrainingPlan) -> None:
-    """Delete what is stored under the plan's name, once the plan is known to be able to train."""
-    root = session.root
-    deletion = plan_deletion(session.store, session.name)
-    doomed = [file.local for file in deletion.files if file.local]
-    for key, value in (item for settings in plan.recipes() for item in settings.items()):
-        is_inside = root.local and isinstance(value, str) and Path(value).is_relative_to(root.local)
-        if is_inside and any(file.is_relative_to(value) for file in doomed):
-            raise InputError(f"{key} lies in {root}, which --overwrite would delete. Move it, or use another --name.")
-    stored = None if damage_in(load_record, root) else load_record(root)
-    if stored and stored.kind != _KIND_OF_COMMAND[plan.command]:
-        raise InputError(
-            f"{root} holds a {stored.kind}, which `perennial {plan.command}` does not overwrite. "
-            f"Use another --name, or first: {session.store.command('delete', session.name)}"
-        )
-    if isinstance(stored, ComparisonRecord):
-        return  # only the plan's recipes are replaced, and the comparison sees to that
-    session.rehearse(lambda: _finish(session, plan))
-    carry_out(session.store, [deletion], session.terminal.warn)
-    session.terminal.say(f"Deleted the earlier {session.name}.")
-
-
-def _finish(session: "Session", plan: TrainingPlan) -> Result:
-    from orchestration.comparison.running import finish_comparison
-    from orchestration.reproduction.running import finish_reproduction
-    from orchestration.runs.single import finish_run
-    from orchestration.search.sweep import Sweep, planned_record
-
-    match plan:
-        case RunPlan():
-            return finish_run(session, plan)
-        case SweepPlan():
-            return Sweep(session, planned_record(session.root, plan)).finish()
-        case ReproducePlan():
-            return finish_reproduction(session, plan.table)
-        case ComparePlan():
-            return finish_comparison(session, plan)
-    assert_never(plan)
-
-
-def _check_overrides(store: Store, name: str, overrides: Values) -> None:
-    """Refuse a resume's bad overrides before PyTorch is imported."""
-    plan = _stored_plan(store, name, overrides)
-    for settings in plan.recipes():
-        config = resolve([Layer(settings | (plan.first_point() if isinstance(plan, SweepPlan) else {}))])
-        if "data.source" in overrides:
-            require_source(config.data.source)
-
-
-def _stored_plan(store: Store, name: str, overrides: Values) -> TrainingPlan:
-    """Rebuild the plan of a record, with overrides."""
-
-    def changed(settings: Values) -> Values:
-        return explicit_values([Layer(settings), override_layer(overrides)])
-
-    match record := named_record(store, name):
-        case RunRecord():
-            overridden(record.config, overrides)  # refuses an override that would be ignored
-            return RunPlan(settings=changed(flatten(record.config)))
-        case ReproductionRecord():
-            return ReproducePlan(table=record.plan.with_settings(changed))
-        case ComparisonRecord():
-            if "seed" in overrides:
-                raise InputError(f"To add seeds to {name}, repeat its first command with --seeds.")
-            return ComparePlan(entries=record.entries, seeds=[]).with_settings(changed)
-        case SweepRecord():
-            if swept := overrides.keys() & {*record.grid, *(record.search.space if record.search else ())}:
-                raise InputError(f"{name} sweeps {min(swept)}. To add values, repeat its first command with them.")
-            settings = changed(record.settings)
-            return SweepPlan(settings=settings, grid=record.grid, search=record.search, stop_after=record.stop_after)
-    assert_never(record)

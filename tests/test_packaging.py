@@ -35,7 +35,7 @@ def call(*words, **arguments):
 @pytest.mark.parametrize("way", ["folder", "wheel", "git"])
 def test_an_installed_perennial_has_every_file_and_runs(way, tmp_path, runs):
     source, site = tmp_path / "source", tmp_path / "site"
-    for package in ("cl_core", "orchestration"):
+    for package in ("cl_core", "orchestration", "perennial"):
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
     expected = {file.relative_to(source) for file in source.rglob("*") if file.is_file()}
     for file in ("pyproject.toml", "README.md", "LICENSE"):

@@ -66,6 +66,11 @@ def find_method(name: str) -> "type[Method]":
     return method
 
 
+def built_in_name(method: type) -> str | None:
+    path = f"{method.__module__}:{method.__qualname__}"
+    return next((name for name, own in METHODS.items() if f"{__name__}.{own}" == path), None)
+
+
 def find_settings(name: str) -> type[MethodSettings]:
     """A method's `Settings`. A built-in method is not imported for them."""
     if not (isinstance(name, str) and name in METHODS):

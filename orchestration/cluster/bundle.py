@@ -8,17 +8,16 @@ import tarfile
 from collections.abc import Iterable
 from pathlib import Path
 
-import cl_core
 from orchestration.cluster.messages import REQUEST, Request, add_files
-from orchestration.runs.plans import Plan
 from orchestration.storage.provenance import COMMIT_NOTE, git_commit
+from orchestration.studies.plans import Plan
 
 _LARGEST_FILE = 2**20
 """Larger files that are not Python are data, and stay behind."""
 
 
 def make_bundle(request: Request, plan: Plan, methods: Iterable[str]) -> bytes:
-    sources = {Path(cl_core.__path__[0]), Path(__file__).parents[1]}
+    sources = {Path(__file__).parents[2] / package for package in ("cl_core", "orchestration", "perennial")}
     sources |= {path for method in methods if ":" in method for path in _users_code(method)}
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz", dereference=True) as tar:

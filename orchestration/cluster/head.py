@@ -33,8 +33,8 @@ from orchestration.console.terminal import Terminal
 from orchestration.execute import Executor
 from orchestration.launch.ray_runtime import listed_host_count, promised_nodes
 from orchestration.launch.ray_workarounds import alive_node_resources, cuda_gpus
-from orchestration.runs.records import named_record
 from orchestration.storage.folder import Folder
+from orchestration.storage.record_types import named_record
 
 _MOST_JOB_FOLDERS = 20
 _ADDRESS = f"http://127.0.0.1:{DASHBOARD_PORT}"

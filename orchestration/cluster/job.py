@@ -10,12 +10,14 @@ from pydantic import TypeAdapter
 from cl_core.errors import InputError
 from orchestration.cluster import NAMED_DATA, UPLOADS
 from orchestration.cluster.messages import FIRST_LINE, OUTCOME, REQUEST, Outcome, Request, job_folder
+from orchestration.console.terminal import quietly
 from orchestration.errors import TrainingFailed
 from orchestration.execute import Executor
-from orchestration.runs.plans import Plan, Values
-from orchestration.runs.records import ComparisonRecord, ReproductionRecord, load_record
 from orchestration.storage.record import COMPARISON_REPORT
+from orchestration.storage.record_types import ComparisonRecord, ReproductionRecord, load_record
 from orchestration.storage.store import Store
+from orchestration.storage.study_types import Values
+from orchestration.studies.plans import Plan
 
 _COPIED_BACK = (".png", ".parquet", ".yaml", "results.json")
 
@@ -32,7 +34,8 @@ def main(job: str) -> None:
         store = request.open_store()
         try:
             plan = plan.with_settings(lambda settings: _with_paths_here(settings, request))
-            outcome = Outcome(status=0, result=Executor(store).train(request.name, plan))
+            with quietly(request.quiet):
+                outcome = Outcome(status=0, result=Executor(store).submit(request.name, plan))
         finally:
             _copy_results(store, request.name, back)
     except (InputError, TrainingFailed) as error:

@@ -14,8 +14,8 @@ from tempfile import TemporaryDirectory
 from pydantic import BaseModel, Field
 
 from orchestration.cluster import RESULTS_FOLDER, node_folder
-from orchestration.runs.plans import Result
 from orchestration.storage.store import Store
+from orchestration.studies.plans import Result
 
 REQUEST = "request.json"
 """In a bundle: the fields of a `Request` and of a plan, as one object."""
@@ -36,6 +36,8 @@ class Request(BaseModel):
     """The user's home folder."""
     data: dict[str, str] = Field(default={})
     """Fingerprints of the data that the user's machine has too, by path, so that a job can tell a stale copy."""
+    quiet: bool = False
+    """Whether a job prints only its progress and warnings."""
 
     def open_store(self) -> Store:
         # A job's own folder is temporary, and locks and logs of an object store lie under the working one.

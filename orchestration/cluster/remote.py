@@ -19,16 +19,15 @@ from orchestration.cluster.bundle import make_bundle
 from orchestration.cluster.file import DEFAULT_FILE, SENT_TO, ClusterChoice, ClusterFile, find_cluster
 from orchestration.cluster.messages import BAD_INPUT, HEAD_FAILED, OUTCOME, Outcome, Request, unpack
 from orchestration.console.progress_bar import ProgressBar
-from orchestration.console.terminal import Terminal
+from orchestration.console.terminal import Terminal, is_quiet
 from orchestration.errors import Interrupted, TrainingFailed
-from orchestration.execute import Executor
 from orchestration.launch.ray_runtime import alive_nodes, promised_nodes, running_ray, uses_running_ray
 from orchestration.launch.ray_workarounds import output_to_log
-from orchestration.runs.plans import Plan, Result, ResumePlan
 from orchestration.storage.folder import Folder
 from orchestration.storage.generated import at_risk, keep_copies, write_generated
 from orchestration.storage.outputs import output_path
-from orchestration.storage.store import Location, Store, refuse_credentials, require_plain_name
+from orchestration.storage.store import Location, refuse_credentials, require_plain_name
+from orchestration.studies.plans import Plan, Result, ResumePlan
 
 _SECONDS_FOR_HOSTS = 900
 _ERRORS = {1: TrainingFailed, 2: InputError, 130: Interrupted}
@@ -45,7 +44,7 @@ class Remote:
     def __str__(self) -> str:
         return f"the cluster {self.file.name} at {self.file.head}"
 
-    def train(self, name: str, plan: Plan) -> Result:
+    def submit(self, name: str, plan: Plan) -> Result:
         """Submit the plan as a Ray job, or attach to the one that is running, and return its result."""
         require_plain_name(name)
         methods = self._query("methods", name) if isinstance(plan, ResumePlan) else plan.methods()
@@ -54,8 +53,8 @@ class Remote:
         job, state = self._ask("submit", send=make_bundle(request, plan, methods)).decode().split()[-2:]
         Folder(str(output_path(RESULTS_FOLDER / name))).write(SENT_TO, os.fsencode(self.file.path))
         with Terminal() as terminal:
-            terminal.say(f"{state} {name} on {self}, as job {job}.")
-            terminal.say(
+            terminal.progress(f"{state} {name} on {self}, as job {job}.")
+            terminal.progress(
                 "It continues if this machine goes away, and the same command attaches again. Ctrl-C stops it."
             )
             if plan.overwrite:
@@ -124,7 +123,7 @@ class Remote:
     def _request(self, name: str | list[str] | None) -> Request:
         refuse_credentials(storage := str(self.storage or ""))
         flags = [] if self.file.path == DEFAULT_FILE else ["--cluster", str(self.file.path)]
-        return Request(name=name, storage=storage or None, flags=flags, home=str(Path.home()))
+        return Request(name=name, storage=storage or None, flags=flags, home=str(Path.home()), quiet=is_quiet())
 
     def _on_head(self, *words: str) -> list[str]:
         return [*self.file.ssh(), "--", self.file.head, shlex.join([NODE_COMMAND, "head", *words])]
@@ -139,7 +138,7 @@ class Remote:
                 assert ssh.stdout
                 try:
                     for line in ssh.stdout:
-                        terminal.say(line.decode(errors="replace").rstrip("\n"))
+                        terminal.progress(line.decode(errors="replace").rstrip("\n"))
                         shown += 1
                     if ssh.wait():
                         raise TrainingFailed(
@@ -152,14 +151,6 @@ class Remote:
                         raise
                 finally:
                     ssh.kill()
-
-
-def executor_for(
-    storage: Location, cluster: ClusterChoice, no_ray: bool | None = False, name: str | None = None
-) -> Executor | Remote:
-    """Decide where a command runs: on the cluster, if one is chosen or up, and otherwise here."""
-    found = find_cluster(cluster, no_ray, name)
-    return Remote(found, storage) if found else Executor(Store(storage), no_ray)
 
 
 def store_results(name: str, files: dict[str, bytes]) -> None:

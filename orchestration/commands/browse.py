@@ -7,7 +7,7 @@ from typing import Any
 
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
-from orchestration.cluster.remote import executor_for
+from orchestration.commands.place import executor_for
 from orchestration.config.catalogue import benchmarks, methods, recipe_names
 from orchestration.console.terminal import Terminal
 from orchestration.storage.folder import Folder

@@ -6,19 +6,20 @@ from typing import Any, cast
 
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
-from orchestration.cluster.remote import executor_for
-from orchestration.comparison.entries import MOST_LEARNING_RATES, label_of, plan_entries
-from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers
+from orchestration.commands.place import executor_for
+from orchestration.config.layers import Layer, Overrides, override_layer
 from orchestration.config.resolve import require_paths, resolve
 from orchestration.execute import Executor
-from orchestration.runs.plans import ComparePlan, SearchInput
 from orchestration.storage.store import Location
+from orchestration.studies.compare.entries import MOST_LEARNING_RATES, benchmark_of, label_of, plan_entries
+from orchestration.studies.plans import ComparePlan, SearchInput
 
 
 def compare(
     recipes: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     overrides: Overrides = (),
     *,
+    benchmark: str | None = None,
     seeds: Sequence[int | str] | None = None,
     baseline: str | None = None,
     budget: int | None = None,
@@ -48,18 +49,19 @@ def compare(
         raise InputError("A comparison takes --budget or --search, not both. A search's `points` are its budget.")
     if budget is not None and not 2 <= budget <= MOST_LEARNING_RATES:
         raise InputError(f"--budget is {budget}, but it should be from 2 to {MOST_LEARNING_RATES} learning rates.")
+    benchmark = benchmark or benchmark_of(recipes) or ("custom" if "data.source" in own.values else None)
     asked = [own.values["seed"]] if "seed" in own.values else seeds or ()
     plan = ComparePlan(
-        entries=plan_entries(recipes, own, budget, search),
+        entries=plan_entries(recipes, own, budget, search, benchmark),
         seeds=[resolve([Layer({"seed": seed})]).seed for seed in asked],
         baseline=baseline and label_of(baseline),
         overwrite=overwrite,
     )
     if name is None:
-        shipped = recipe_layers(recipes[0])[0].recipe
-        name = f"compare-{shipped.benchmark.name if shipped else plan.entries[0].label}"
+        shipped = benchmark_of(recipes[:1]) if os.access(recipes[0], os.F_OK) else benchmark
+        name = f"compare-{shipped or plan.entries[0].label}"
     executor = executor_for(storage, cluster, no_ray, name)
     if isinstance(executor, Executor):
         for settings in plan.recipes():
             require_paths(resolve([Layer(settings)]))
-    return cast(dict[str, Any], executor.train(name, plan))
+    return cast(dict[str, Any], executor.submit(name, plan))

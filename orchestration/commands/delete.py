@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
-from orchestration.cluster.remote import executor_for
+from orchestration.commands.place import executor_for
 from orchestration.console.terminal import Terminal
 from orchestration.storage.store import Location
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestration.cluster.file import ClusterChoice
-from orchestration.cluster.remote import executor_for
+from orchestration.commands.place import executor_for
 from orchestration.console.terminal import Terminal
 from orchestration.model.integrity import DESCRIPTION, FORMAT, LEARNING, find_model
 from orchestration.model.paths import has_local_backbone

@@ -45,7 +45,7 @@ def predict(
     """
     find_model(model)
     paths = [
-        file for given in ([images] if isinstance(images, str | os.PathLike) else images) for file in _files(given)
+        file for given in ([images] if isinstance(images, str | os.PathLike) else images) for file in files_of(given)
     ]
     columns = _COLUMNS if reject is None else [*_COLUMNS, "novelty"]
     if csv:
@@ -100,7 +100,7 @@ def _as_csv(rows: list[dict[str, Any]], columns: list[str]) -> bytes:
     return csv_table(columns, _cells(rows, columns, "")).encode(errors="surrogateescape")
 
 
-def _files(given: AnyPath) -> list[Path]:
+def files_of(given: AnyPath) -> list[Path]:
     path = Path(given)
     if not os.access(path, os.F_OK):
         raise InputError(f"{given} does not exist.")

@@ -6,13 +6,14 @@ from typing import Any, cast
 from cl_core.errors import InputError
 from cl_core.settings import NEVER
 from orchestration.cluster.file import ClusterChoice
-from orchestration.cluster.remote import executor_for
+from orchestration.commands.place import executor_for
 from orchestration.config.layers import Layer, Overrides, override_layer
 from orchestration.console.terminal import Terminal
 from orchestration.devices import device_here
-from orchestration.reproduction.papers import all_items, find_item
-from orchestration.runs.plans import PaperTable, ReproducePlan
 from orchestration.storage.store import Location
+from orchestration.storage.study_types import PaperTable
+from orchestration.studies.plans import ReproducePlan
+from orchestration.studies.reproduce.papers import all_items, find_item
 
 
 def reproduce(
@@ -34,7 +35,7 @@ def reproduce(
         return _show(["name", "what"], [[found.name, found.title] for found in all_items().values()])
     from orchestration.config.resolve import known_fields
     from orchestration.config.schema import Config
-    from orchestration.reproduction.cells import family, plan_cells
+    from orchestration.studies.reproduce.cells import family, plan_cells
 
     chosen, own = find_item(item).select(rows, benchmarks, laptop), override_layer(overrides)
     if "data.source" in own.values and len(families := {family(found) for found in chosen.benchmarks}) > 1:
@@ -52,12 +53,12 @@ def reproduce(
     executor = executor_for(storage, cluster, no_ray, name)
     if dry_run:
         return _estimate(table, executor.finished_trials(name))
-    return cast(dict[str, Any], executor.train(name, ReproducePlan(table=table)))
+    return cast(dict[str, Any], executor.submit(name, ReproducePlan(table=table)))
 
 
 def _estimate(table: PaperTable, finished: set[str]) -> dict[str, Any]:
     from orchestration.config.resolve import resolve
-    from orchestration.reproduction.cost import CostModel
+    from orchestration.studies.reproduce.cost import CostModel
 
     configs, costs = {name: resolve([Layer(settings)]) for name, settings in table.runs().items()}, CostModel()
     seconds = {name: costs.seconds(config) for name, config in configs.items() if name not in finished}

@@ -7,16 +7,16 @@ from typing import Any, cast
 
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
-from orchestration.cluster.remote import executor_for
+from orchestration.commands.place import executor_for
 from orchestration.config.inherited import inheritance_warnings
 from orchestration.config.layers import Layer, Overrides, override_layer, plain_key, recipe_layers
 from orchestration.config.resolve import explicit_values, require_paths, resolve
 from orchestration.console.terminal import Terminal
 from orchestration.execute import Executor
-from orchestration.runs.plans import Result, ResumePlan, RunPlan, SearchInput, SweepPlan, SweepResult
-from orchestration.search.grid import VALIDATION_SHARE, checked_grid
-from orchestration.search.space import read_search
 from orchestration.storage.store import Location, require_plain_name
+from orchestration.studies.plans import Result, ResumePlan, RunPlan, SearchInput, SweepPlan, SweepResult
+from orchestration.studies.sweep.grid import VALIDATION_SHARE, checked_grid
+from orchestration.studies.sweep.space import read_search
 
 
 def run(
@@ -34,15 +34,15 @@ def run(
     With `overwrite`, what is stored under that name is deleted first.
     """
     layers = [*recipe_layers(recipe), override_layer(overrides)]
-    name = _default_name(recipe) if name is None else name
+    name = default_name(recipe) if name is None else name
     executor = executor_for(storage, cluster, no_ray, name)
     require_plain_name(name)
     config = resolve(layers)  # here, its messages can still name the file that a bad setting came from
     if isinstance(executor, Executor):
         require_paths(config)
     _check_inherited_settings(layers, {})
-    plan = RunPlan(settings=explicit_values(layers), overwrite=overwrite)
-    return cast(dict[str, Any], executor.train(name, plan))
+    plan = RunPlan(settings=explicit_values(layers), validated=config, overwrite=overwrite)
+    return cast(dict[str, Any], executor.submit(name, plan))
 
 
 def sweep(
@@ -88,8 +88,8 @@ def sweep(
     _check_inherited_settings(layers, space.space if space else plan.grid)
     if name is None:
         endings = ["search"] if space else [key.rpartition(".")[2] for key in plan.grid][:-1] or ["seeds"]
-        name = "-".join([_default_name(recipe), *endings])
-    return cast(SweepResult, executor_for(storage, cluster, no_ray, name).train(name, plan))
+        name = "-".join([default_name(recipe), *endings])
+    return cast(SweepResult, executor_for(storage, cluster, no_ray, name).submit(name, plan))
 
 
 def resume(
@@ -105,7 +105,7 @@ def resume(
     It uses Ray as the first command did, unless `no_ray` says otherwise or several workers are asked for.
     """
     plan = ResumePlan(overrides=override_layer(overrides).values)
-    return executor_for(storage, cluster, no_ray, name).train(name, plan)
+    return executor_for(storage, cluster, no_ray, name).submit(name, plan)
 
 
 def _check_inherited_settings(layers: list[Layer], swept: dict[str, Any]) -> None:
@@ -116,7 +116,7 @@ def _check_inherited_settings(layers: list[Layer], swept: dict[str, Any]) -> Non
             terminal.warn(warning)
 
 
-def _default_name(recipe: str | os.PathLike[str]) -> str:
+def default_name(recipe: str | os.PathLike[str]) -> str:
     return Path(recipe).stem if Path(recipe).is_file() else os.fspath(recipe).replace("/", "-")
 
 

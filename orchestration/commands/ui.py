@@ -32,7 +32,7 @@ def ui(
             Remote(found).status(None)  # for its message, if the cluster is away
             port = _free_port(port)
             forward = ["-oExitOnForwardFailure=yes", "-N", "-L", f"{_HOST}:{port}:{_HOST}:{MLFLOW_PORT}"]
-            terminal.say(f"Connecting to MLflow on the cluster {found.name} at {found.head}. Ctrl-C ends it.")
+            terminal.progress(f"Connecting to MLflow on the cluster {found.name} at {found.head}. Ctrl-C ends it.")
             _serve(subprocess.Popen([*found.ssh(), *forward, "--", found.head]), port, terminal, browser)
             raise InputError(f"The connection to {found.head} ended.")
         store = Store(storage)
@@ -51,7 +51,7 @@ def ui(
         port, log = _free_port(port), store.log("mlflow.db")
         log.parent.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
-        terminal.say("Starting MLflow. Ctrl-C ends it.")
+        terminal.progress("Starting MLflow. Ctrl-C ends it.")
         with log.open("a") as file:
             environment = ENVIRONMENT | os.environ | {"MLFLOW_BACKEND_STORE_URI": uri}
             _serve(subprocess.Popen(command, env=environment, stdout=file, stderr=file), port, terminal, browser)
@@ -71,7 +71,7 @@ def _serve(server: "subprocess.Popen[bytes]", port: int, terminal: Terminal, bro
 
 
 def _announce(terminal: Terminal, address: str, browser: bool) -> None:
-    terminal.say(f"MLflow is at {address}")
+    terminal.progress(f"MLflow is at {address}")
     has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     if browser and has_screen:
         webbrowser.open(address)

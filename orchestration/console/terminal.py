@@ -2,7 +2,9 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Self, TextIO
 
@@ -16,12 +18,25 @@ from orchestration.console.formats import short_path
 
 _GAP = 3
 """Characters between two columns."""
+_quiet = ContextVar("quiet", default=False)
+is_quiet = _quiet.get
+
+
+@contextmanager
+def quietly(quiet: bool = True) -> Iterator[None]:
+    """Terminals that are opened within print only progress and warnings, since the caller gets the results."""
+    token = _quiet.set(quiet)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 class Terminal:
     """Holds its own copy of standard output, which stays the terminal while Ray's output goes to the log."""
 
     def __init__(self) -> None:
+        self._quiet = is_quiet()
         self._warned: set[str] = set()
         self._copy: TextIO | None = None
         if sys.__stdout__ and sys.stdout is sys.__stdout__:
@@ -37,12 +52,16 @@ class Terminal:
             self._copy.close()
 
     def say(self, text: str = "") -> None:
+        if not self._quiet:
+            self.progress(text)
+
+    def progress(self, text: str) -> None:
         self.console.print(text, soft_wrap=True)
 
     def warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
-            self.say(f"warning: {text}")
+            self.progress(f"warning: {text}")
 
     def table(self, headings: Sequence[str], rows: Sequence[Sequence[str]], *, figures: bool = True) -> None:
         self._print_table(headings, rows, figures, [None] * len(headings))
@@ -72,7 +91,8 @@ class Terminal:
             table.add_row(*map(Text, row))
         if not self.console.is_terminal:
             self.console.width = 400
-        self.console.print(table)
+        if not self._quiet:
+            self.console.print(table)
 
     @staticmethod
     def path(path: Path) -> str:

@@ -9,7 +9,7 @@ from cl_core.errors import InputError
 from orchestration.config.schema import Config
 from orchestration.devices import Layout, plan_layout, this_machine
 from orchestration.launch.training_job import TrainingJob
-from orchestration.launch.worker import train
+from orchestration.launch.worker import run_job
 from orchestration.storage.record import record_failure
 
 
@@ -34,7 +34,7 @@ class InProcess:
     def run(self, jobs: list[TrainingJob], layout: Layout) -> None:
         for job in jobs:
             try:
-                train(job, torch.device(layout.device), layout)
+                run_job(job, torch.device(layout.device), layout)
             except Exception as error:
                 with self.log.open("a") as log:
                     traceback.print_exc(file=log)

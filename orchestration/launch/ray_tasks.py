@@ -90,14 +90,14 @@ def _train_as_worker(arguments: dict[str, Any]) -> None:
 def _train_here(job: TrainingJob, layout: Layout, **group: Any) -> None:
     import torch
 
-    from orchestration.launch.worker import train
+    from orchestration.launch.worker import run_job
 
     torch.set_num_threads(layout.threads)
     # Ray has made this worker's GPU the current one.
     device = (
         torch.device("cuda", torch.cuda.current_device()) if layout.device == "cuda" else torch.device(layout.device)
     )
-    train(job, device, layout, **group)
+    run_job(job, device, layout, **group)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+from orchestration.config.schema import Config
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import FAILURE, RESULTS, STOP, TASK_METRICS, RunState, task_folder
 
@@ -36,6 +37,11 @@ class TrainingJob:
     """The file in `root` that gives it to the job's command. Once that is gone, another command has taken over."""
     import_paths: list[str] = field(default_factory=lambda: list(sys.path))
     """So that workers find a user's own method."""
+    validated: Config | None = field(default=None, compare=False, repr=False)
+    """`config`, in the process that checked it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"validated": None}  # a user's method can be imported only once `import_paths` are set
 
     @property
     def tasks(self) -> range:
@@ -57,6 +63,17 @@ class TrainingJob:
 
     def should_start(self) -> bool:
         return not (self.should_stop() or self.folder.has(FAILURE) or self.is_done())
+
+
+@dataclass(frozen=True)
+class JobGroup:
+    """Jobs that may run side by side."""
+
+    title: str
+    jobs: list[TrainingJob]
+    config: Config
+    started_among: int
+    """How many jobs first shared the devices. Laying out for as many keeps a resumed job's rounding the same."""
 
 
 class StopRequest:

@@ -20,15 +20,15 @@ from orchestration.storage.provenance import require_recorded_data
 from orchestration.storage.record import read_record, record_failure
 
 
-def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: Collectives = ALONE) -> None:
+def run_job(job: TrainingJob, device: torch.device, layout: Layout, collectives: Collectives = ALONE) -> None:
     if not collectives.compute_once(job.should_start):
         return
     sys.path += [path for path in job.import_paths if path not in sys.path]
     try:
         precision = (read_record(job.folder) or {}).get("precision")
-        config = keep_precision(Config.model_validate(job.config), precision, device)
+        config = keep_precision(job.validated or Config.model_validate(job.config), precision, device)
         with memory_explained(config):
-            _train(job, config, device, layout, collectives)
+            _learn_tasks(job, config, device, layout, collectives)
     except Diverged as error:  # all workers see the same numbers, so all arrive here
         if collectives.rank == 0:
             record_failure(job.folder, f"{error}. The last good checkpoint is kept. A lower train.lr may help.")
@@ -38,7 +38,9 @@ def train(job: TrainingJob, device: torch.device, layout: Layout, collectives: C
             raise  # the others may be waiting for this worker; Ray's retry then finds the failure and ends
 
 
-def _train(job: TrainingJob, config: Config, device: torch.device, layout: Layout, collectives: Collectives) -> None:
+def _learn_tasks(
+    job: TrainingJob, config: Config, device: torch.device, layout: Layout, collectives: Collectives
+) -> None:
     scenario = load_scenario(config.data, config.seed)
     require_recorded_data(job.folder, config.data.source, scenario.table.fingerprint)
     sharing = layout.per_gpu if device.type == "cuda" else layout.at_once

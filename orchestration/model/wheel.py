@@ -7,7 +7,7 @@ import zipfile
 from importlib import import_module, metadata
 from pathlib import Path
 
-_PACKAGES = ("cl_core", "orchestration")
+_PACKAGES = ("cl_core", "orchestration", "perennial")
 _SHIPPED = (".py", ".yaml", ".html", ".typed")
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: perennial\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 

@@ -15,10 +15,10 @@ from orchestration.config.layers import flatten
 from orchestration.config.resolve import known_fields
 from orchestration.config.schema import Config
 from orchestration.console.formats import show_value
-from orchestration.runs.records import ComparisonRecord, RunRecord, load_record, named_record
 from orchestration.storage.documents import Damaged
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import read_progress, read_results, trial_folder
+from orchestration.storage.record_types import ComparisonRecord, RunRecord, load_record, named_record
 from orchestration.storage.store import Store
 
 _PROTOCOL = {

@@ -7,9 +7,9 @@ from typing import Any
 from cl_core.errors import InputError
 from orchestration.console.formats import show_values
 from orchestration.reporting.tables import Table, mean_and_deviation
-from orchestration.runs.records import ComparisonRecord
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import read_prediction_seconds, read_progress, read_results, trial_folder
+from orchestration.storage.record_types import ComparisonRecord
 
 Figures = dict[str, Any]
 _SCORES = ("final_accuracy", "average_incremental_accuracy", "forgetting")

@@ -24,11 +24,13 @@ def own_code_hash(name: str) -> str | None:
     """
     from cl_core.methods import find_method  # here, since reading a record must not import PyTorch
 
-    module = find_method(name).__module__
+    module = (method := find_method(name)).__module__
     if _is_ours(module):
         return None
     trees: dict[str, str] = {}
     waiting = [module]
+    if module == "__main__" and _source_of(module) is None:
+        trees[module] = "\n".join(_live_code(method, set(), waiting))
     while waiting:
         if (current := waiting.pop()) in trees or _is_ours(current) or (file := _source_of(current)) is None:
             continue
@@ -51,6 +53,32 @@ def extends_a_shipped_method(name: str) -> bool:
 
 def parse_code(file: Path) -> ast.AST:
     return _WithoutDocstrings().visit(ast.parse(file.read_bytes()))
+
+
+def _live_code(value: object, seen: set[int], modules: list[str]) -> Iterator[str]:
+    """Describe what a notebook defined, which has no file, and all of it that this uses. Others' join `modules`."""
+    value = getattr(value, "__func__", value)  # of a static or class method
+    inner: list[object] = []
+    if isinstance(value, int | float | str | None):
+        yield repr(value)
+    elif id(value) not in seen:
+        seen.add(id(value))
+        if isinstance(value, list | tuple | dict):
+            inner = [*value, *(value.values() if isinstance(value, dict) else ())]
+        elif isinstance(value, property):
+            inner = [value.fget]
+        elif inspect.iscode(value):
+            known = vars(sys.modules["__main__"])
+            inner = [value.co_code.hex(), *value.co_names, *value.co_consts, *map(known.get, value.co_names)]
+        elif (home := inspect.getmodule(value)) and home.__name__ != "__main__":
+            modules.append(home.__name__)
+        elif inspect.isfunction(value):
+            inner = [inspect.unwrap(value).__code__, *(value.__defaults__ or ())]
+        elif inspect.isclass(value):
+            members = (each for key, each in vars(value).items() if inspect.isroutine(each) or key[0] != "_")
+            inner = [*(base.__name__ for base in value.__bases__), *value.__bases__, *members]
+    for each in inner:
+        yield from _live_code(each, seen, modules)
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

@@ -106,7 +106,7 @@ def holds_a_run(folder: Folder) -> bool:
 
 
 def read_record(folder: Folder) -> dict[str, Any] | None:
-    """Read the record as plain JSON. `orchestration.runs.records` has its types."""
+    """Read the record as plain JSON. `orchestration.storage.record_types` has its types."""
     if not holds_a_run(folder):
         return None
     try:

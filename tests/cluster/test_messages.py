@@ -13,20 +13,8 @@ from orchestration.cluster.bundle import make_bundle
 from orchestration.cluster.file import ClusterFile
 from orchestration.cluster.messages import REQUEST, Outcome, Request, add_files, extract, unpack
 from orchestration.cluster.remote import Remote
-from orchestration.runs.plans import (
-    Cell,
-    ComparePlan,
-    Entry,
-    PaperTable,
-    Plan,
-    Range,
-    ReproducePlan,
-    ResumePlan,
-    RunPlan,
-    Search,
-    SweepPlan,
-    SweepResult,
-)
+from orchestration.storage.study_types import Cell, Entry, PaperTable, Range, Search
+from orchestration.studies.plans import ComparePlan, Plan, ReproducePlan, ResumePlan, RunPlan, SweepPlan, SweepResult
 from tests.shared_data import ROOT
 
 SETTINGS = {"method.name": "cpg", "train.lr": "1e-3", "seed": 1}

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import orchestration
-from orchestration.runs.records import load_record
 from orchestration.storage.folder import Folder
+from orchestration.storage.record_types import load_record
 from tests.released.make_fixtures import HERE
 
 

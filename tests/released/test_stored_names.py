@@ -10,7 +10,7 @@ from cl_core.training.sequence import Learner
 from cl_core.training.settings import TrainSettings
 from orchestration.config import later_settings
 from orchestration.config.schema import Config, nest
-from orchestration.search.sharing import first_task_key
+from orchestration.studies.sharing import first_task_key
 from tests.cl_core.methods.cases import NEEDS, scenario_of
 from tests.tiny import TINY, KeepEverySnapshot
 

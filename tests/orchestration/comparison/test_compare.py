@@ -12,10 +12,10 @@ from rich.console import Console
 import orchestration
 from orchestration import InputError, TrainingFailed
 from orchestration.cli import main
-from orchestration.comparison.entries import plan_entries
 from orchestration.config.layers import Layer, override_layer
 from orchestration.config.resolve import load_config, resolve
 from orchestration.console.terminal import Terminal
+from orchestration.studies.compare.entries import plan_entries
 from orchestration.tracking.tracker import Tracker
 from tests.commands import arm, last_checkpoint, tiny_words
 from tests.image_files import png, write_file

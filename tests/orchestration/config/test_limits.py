@@ -19,8 +19,8 @@ from orchestration.config.layers import recipe_layers
 from orchestration.config.resolve import known_fields, load_config
 from orchestration.config.schema import Config
 from orchestration.errors import TrainingFailed
-from orchestration.runs.plans import Search
-from orchestration.search.space import propose, read_search
+from orchestration.storage.study_types import Search
+from orchestration.studies.sweep.space import propose, read_search
 from tests.tiny import TINY
 
 

@@ -12,7 +12,7 @@ SMALL = SETTINGS | {"data.classes": 4, "data.tasks": 2, "train.epochs": 1, "trai
 
 def _without_mlflow_or_plots(patch):
     patch.setitem(sys.modules, "mlflow", None)
-    patch.setattr("orchestration.search.sweep.plot_grid", lambda *_: b"a plot")
+    patch.setattr("orchestration.studies.sweep.study.plot_grid", lambda *_: b"a plot")
     patch.setattr("orchestration.reporting.page.draw_comparisons", lambda *_: None)
 
 

@@ -92,7 +92,7 @@ def test_leaving_bf16_gets_a_warning_in_resuming_and_in_predicting(capsys):
 
 @pytest.fixture
 def warnings_of(monkeypatch, capsys):
-    monkeypatch.setattr("orchestration.execute.Executor.train", lambda *_: None)
+    monkeypatch.setattr("orchestration.execute.Executor.submit", lambda *_: None)
     return lambda _: capsys.readouterr().out
 
 

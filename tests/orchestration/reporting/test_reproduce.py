@@ -6,8 +6,8 @@ import pytest
 import orchestration
 from orchestration import InputError
 from orchestration.config.layers import Layer
-from orchestration.reproduction.cells import cell_name, comparison, plan_cells
-from orchestration.reproduction.papers import all_items, find_item
+from orchestration.studies.reproduce.cells import cell_name, comparison, plan_cells
+from orchestration.studies.reproduce.papers import all_items, find_item
 from tests.tiny import TINY
 
 pytestmark = pytest.mark.usefixtures("runs")
@@ -82,7 +82,7 @@ def test_the_laptop_table_has_no_published_column_and_a_dry_run_trains_nothing(r
 
 
 def test_a_cost_counts_every_pass_over_the_published_data(monkeypatch):
-    monkeypatch.setattr("orchestration.reproduction.cost._seconds_per_image", lambda config: (0.006, 0.003))
+    monkeypatch.setattr("orchestration.studies.reproduce.cost._seconds_per_image", lambda config: (0.006, 0.003))
     table = orchestration.reproduce("cpg-table1", rows=["VPT-CPG"], benchmarks=["cifar100-10"], dry_run=True)
     seconds = 50_000 * 100 * 0.006 + (50_000 + 1_000 * sum(range(1, 11))) * 0.003
     assert [minutes for _, minutes in table["rows"]] == [f"{seconds / 60:.1f}"] * 3

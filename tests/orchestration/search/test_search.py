@@ -12,7 +12,7 @@ from orchestration import InputError, Interrupted
 from orchestration.config.layers import recipe_layers
 from orchestration.devices import Node
 from orchestration.launch.recorder import Recorder
-from orchestration.search.space import propose, read_search
+from orchestration.studies.sweep.space import propose, read_search
 from tests.commands import Tracked, last_checkpoint, tiny_words
 from tests.shared_data import ROOT
 from tests.tiny import TINY, assert_identical

@@ -79,7 +79,7 @@ def test_a_finished_sweep_shows_its_table_without_ray(runs, capsys, monkeypatch)
     first = sweep()
     capsys.readouterr()
     shutil.rmtree(runs / "s/shared")
-    monkeypatch.setattr("orchestration.runs.session.OnRay", None)
+    monkeypatch.setattr("orchestration.studies.session.OnRay", None)
     assert sweep(no_ray=False) == first == orchestration.resume("s")
     assert "Chosen on validation data" in capsys.readouterr().out
 

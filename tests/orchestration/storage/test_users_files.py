@@ -95,7 +95,7 @@ def test_another_tools_folder_is_refused(others):
 
 
 def test_edited_recipes_in_a_runs_folder_are_kept(monkeypatch):
-    monkeypatch.setattr("orchestration.search.sweep.plot_grid", lambda *_: b"a plot")
+    monkeypatch.setattr("orchestration.studies.sweep.study.plot_grid", lambda *_: b"a plot")
     shutil.copytree(HERE / "stored/runs", "runs")
     write("runs/sweep/best.yaml", "runs/finished/config.yaml")
     orchestration.resume("finished")

@@ -1,1 +1,0 @@
-"""A command's plan, the records that it leaves, the checks before training, and the session that trains."""

@@ -1,0 +1,1 @@
+"""Runs, sweeps, comparisons and reproductions. Each is a `Study`: it is checked, launched and summarised."""
