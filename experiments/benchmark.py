@@ -1,15 +1,9 @@
 """What a result costs. Each measure prints ratios from one run, on a GPU if there is one.
 
 step     a training step of CPG, against a plain implementation and the frozen backbone
-launch   a run through Ray with MLflow against the bare loop, and two workers against one. It needs idle cores
-workers  where two one-core workers lose time in a step. It needs idle cores, and uses no GPU
 match    the time in which a one-epoch cpg-plus reaches cpg's accuracy
 graft    the time in which graft reaches cpg-plus's accuracy
 predict  the time of graft's prediction, against the plain backbone's
-search   a search that shares and stops, against separate runs
-loader   the share of time spent waiting for images, with a step as slow as the loaders. It needs idle cores
-stalls   a step's waits, uploads and launches on the simulated GPU
-sequence the same images in 100 tasks against 10, and the report on 100 tasks
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""How time and memory grow with the number of images, and time and checkpoints with the number of tasks.
+"""How time and memory grow with the number of images.
 
 All data is generated. Times are CPU seconds, so that other work on the machine does not count.
 """
@@ -21,19 +21,20 @@ import numpy as np
 from PIL import Image
 
 GROWTH = 10
+CLASSES = 100
 
 
-def noise_images(count: int, classes: int) -> Iterator[tuple[str, str, bytes]]:
+def noise_images(count: int) -> Iterator[tuple[str, str, bytes]]:
     """(class, file name, PNG), each of CIFAR's size."""
     random = np.random.default_rng(0)
     for number in range(count):
         file = io.BytesIO()
         Image.fromarray(random.integers(0, 256, (32, 32, 3), np.uint8)).save(file, "PNG", compress_level=0)
-        yield f"class{number % classes}", f"{number:07d}.png", file.getvalue()
+        yield f"class{number % CLASSES}", f"{number:07d}.png", file.getvalue()
 
 
-def write_folders(folder: Path, count: int, classes: int = 100) -> None:
-    for label, name, content in noise_images(count, classes):
+def write_folders(folder: Path, count: int) -> None:
+    for label, name, content in noise_images(count):
         (folder / label).mkdir(parents=True, exist_ok=True)
         (folder / label / name).write_bytes(content)
 
@@ -44,7 +45,7 @@ def write_parquet(folder: Path, count: int) -> None:
 
     folder.mkdir()
     schema = pa.schema({"image": pa.struct({"bytes": pa.binary(), "path": pa.string()}), "label": pa.string()})
-    rows = ({"image": {"bytes": png, "path": name}, "label": label} for label, name, png in noise_images(count, 100))
+    rows = ({"image": {"bytes": png, "path": name}, "label": label} for label, name, png in noise_images(count))
     with pq.ParquetWriter(folder / "train.parquet", schema) as writer:
         while group := list(islice(rows, 1000)):
             writer.write_table(pa.Table.from_pylist(group, schema))
@@ -81,39 +82,6 @@ def read_everything(source: Path) -> dict[str, float]:
     }
 
 
-def learn_many_tasks(scratch: Path, tasks: int) -> list[dict[str, float]]:
-    from cl_core.data.scenario import load_scenario
-    from cl_core.training.sequence import Learner, Listener
-    from cl_core.training.state import Snapshot
-    from orchestration.config.resolve import load_config
-    from orchestration.storage.checkpoints import Checkpoints
-    from orchestration.storage.folder import Folder
-
-    write_folders(scratch / "images", 20 * tasks, classes=2 * tasks)
-    backbone = {"name": "test_vit", "weights": "random", "image_size": 32}
-    config = load_config("cpg/custom", {"data": {"source": scratch / "images", "tasks": tasks}, "backbone": backbone})
-    clock, sizes = [], []
-
-    class Measure(Listener):
-        def checkpoint(self, snapshot: Snapshot) -> None:
-            Checkpoints(Folder(str(scratch))).save(snapshot)
-            sizes.append(max((scratch / "checkpoints").glob("*.safetensors")).stat().st_size)
-            clock.append(time.process_time())
-
-    learner = Learner(config, load_scenario(config.data, config.seed))
-    clock.append(time.process_time())
-    learner.run(Measure())
-    # The median of five tasks, since one takes only milliseconds.
-    return [
-        {
-            "classes seen": 2 * end,
-            "task s": np.median(np.diff(clock)[end - 5 : end]),
-            "checkpoint kB": sizes[end - 1] / 1e3,
-        }
-        for end in (tasks // GROWTH, tasks // 2, tasks)
-    ]
-
-
 def in_a_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
     """Peak memory can only be read for a process's whole life."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -128,7 +96,7 @@ def show(title: str, columns: list[dict[str, float]]) -> None:
 
 
 def main() -> None:
-    parts = ["parquet", "folders", "tasks"]
+    parts = ["parquet", "folders"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=15_000, help="the smaller data set; the larger is ten times it")
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
@@ -138,9 +106,6 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
             os.environ["PERENNIAL_CACHE"] = str(scratch / "cache")
-            if part == "tasks":
-                show("CPG on a tiny ViT, at task 10, 50 and 100", in_a_new_process(learn_many_tasks, scratch, 100))
-                continue
             columns = []
             for count in (arguments.images, GROWTH * arguments.images):
                 (write_parquet if part == "parquet" else write_folders)(scratch / str(count), count)

@@ -100,8 +100,7 @@ def step_against_the_cpu(trial: Trial) -> dict[str, Any]:
 
 def speed(trial: Trial) -> dict[str, Any]:
     """A task as in `imagenet-r-100`, on generated photos and a ViT-B/16 with random weights."""
-    from measures.generated import write_images
-    from measures.loader import PHOTO
+    from measures.generated import PHOTO, write_images
 
     found = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -115,7 +114,7 @@ def speed(trial: Trial) -> dict[str, Any]:
 
 def _timed_task(trial: Trial, config: Any) -> dict[str, Any]:
     import torch
-    from measures.loader import waiting_for_images
+    from measures.waiting import waiting_for_images
 
     from cl_core.training.sequence import Listener, Next
 

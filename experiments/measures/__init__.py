@@ -1,1 +1,1 @@
-"""The measures of `benchmark.py`, one to a module."""
+"""The measures of `benchmark.py`, one to a module, and what they and `first_gpu.py` need."""

@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+PHOTO = (400, 300)
+
 
 def write_images(folder: Path, classes: int, size: tuple[int, int], train: int = 120, test: int = 30) -> Path:
     """Smooth random JPEGs. The default counts are those of a class of ImageNet-R."""
