@@ -50,13 +50,13 @@ def connect(store: Store) -> tuple[Any, str]:
     """Return an MLflow client and the id of the experiment, creating the database and the experiment if needed."""
     uri, name = tracking_uri(store), experiment_name()
     if uri.partition("://")[0] == "databricks" and not name.startswith("/"):
-        raise ValueError(f"on Databricks, the experiment name must be an absolute path, and {name!r} is not")
+        raise ValueError("on Databricks, set MLFLOW_EXPERIMENT_NAME to an absolute path, such as /Users/YOU/perennial")
     # A server decides where artifacts go. A bare database would put them under the working directory.
     artifacts = artifact_folder(store).as_uri() if uri.startswith("sqlite:") else None
     with FileLock(store.local / ".locks" / "mlflow.db"):
         if database := _sqlite_file(uri):
             if not os.environ.get("MLFLOW_TRACKING_URI") and database != default_database(store).resolve():
-                raise ValueError(f"SQLAlchemy 2.0 cannot open a path with a question mark, such as {store.local}")
+                raise ValueError(f"{store.local} has a question mark. Rename it, or install SQLAlchemy 2.1")
             if not database.exists() or not database.stat().st_size:
                 create_database(database)
             follow_storage(store)

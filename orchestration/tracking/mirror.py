@@ -20,6 +20,8 @@ from orchestration.storage.record import (
     RESULTS,
     TASK_METRICS,
     TASK_WEIGHTS,
+    read_progress,
+    read_task_metrics,
     task_folder,
 )
 from orchestration.tracking.artifacts import Artifacts
@@ -92,13 +94,15 @@ class Mirror:
     def send_metrics(self, failures: Failures) -> None:
         """Send the losses and each task's metrics. Only checkpointed steps are sent, so resuming repeats none."""
         with failures.sending(f"the losses in {self.folder / PROGRESS}"):
-            for part, curve in loss_curves(self.folder.read_json(PROGRESS) or {"losses": {}}).items():
+            losses = read_progress(self.folder) if self.folder.has(PROGRESS) else {"losses": {}}
+            for part, curve in loss_curves(losses).items():
                 key = self._loss_key(part, first_step=curve[0][0])
                 self._send_points([(key, step, value) for step, value in curve])
         before = len(failures)
         for number, task in self._finished_tasks(after=self._tasks_with_metrics):
             with failures.sending(f"the metrics in {task / TASK_METRICS}"):
-                self._send_points([(_key(key), number, value) for key, value in task.read_json(TASK_METRICS).items()])
+                metrics = read_task_metrics(self.folder, number)
+                self._send_points([(_key(key), number, value) for key, value in metrics.items()])
             if len(failures) == before:
                 self._tasks_with_metrics = number
             elif not failures[-1].in_run_folder:  # sending a later task would hide this gap from the next sync

@@ -21,7 +21,7 @@ class Tracker:
     def __init__(self, store: Store, name: str, warn: Callable[[str], None]) -> None:
         self.store, self.name, self.warn = store, name, warn
         self.available = importlib.util.find_spec("mlflow") is not None
-        self._remedies_given: set[str] = set()
+        self._causes_told: set[str] = set()
         self._artifacts_due = 0.0
         self._disconnect()
 
@@ -49,7 +49,7 @@ class Tracker:
             later = self.store.command("resume", self.name)
             self._report(failures, "MLflow is incomplete.", f"Then send the rest with: {later}")
         else:
-            self._report([f for f in failures if f.remedy not in self._remedies_given], "", "Training continues.")
+            self._report([f for f in failures if f.cause not in self._causes_told], "", "Training continues.")
 
     def attach(self, folder: Folder, files: list[str], under: str) -> None:
         """Add files of a folder to the artifacts."""
@@ -144,12 +144,12 @@ class Tracker:
         return self._mirrors[folder]
 
     def _report(self, failures: list[Failure], before: str, after: str) -> None:
-        """Warn once for each remedy, with its first failure."""
-        for remedy in dict.fromkeys(failure.remedy for failure in failures):
-            first, *others = (failure for failure in failures if failure.remedy == remedy)
+        """Warn once for each cause, with its first failure."""
+        for cause in dict.fromkeys(failure.cause for failure in failures):
+            first, *others = (failure for failure in failures if failure.cause == cause)
             more = f"({len(others)} more failed too.)" if others else ""
-            self.warn(" ".join(filter(None, [before, first.summary, more, remedy, after])))
-            self._remedies_given.add(remedy)
+            self.warn(" ".join(filter(None, [before, first.summary, more, first.remedy, after])))
+            self._causes_told.add(cause)
 
 
 def _blames_mlflow(failures: list[Failure]) -> bool:

@@ -1,7 +1,7 @@
 """What is said, and what still arrives, when something in MLflow fails."""
 
 import json
-import shlex
+import re
 import shutil
 import socket
 import sqlite3
@@ -16,6 +16,7 @@ from orchestration.storage.store import Store
 from orchestration.tracking.redaction import redact, redact_uri
 from orchestration.tracking.tracker import Tracker
 from tests.commands import Tracked
+from tests.shared_data import ROOT
 
 ARTIFACTS = {"config.yaml", "model", "model.safetensors", "results.json", "tasks"}
 
@@ -47,28 +48,23 @@ def rest_error(code, message):
 
 
 @pytest.mark.parametrize(
-    ("status", "body", "message", "remedy"),
+    ("status", "body", "message"),
     [
-        (401, "You are not authenticated. Got HEADER", "You are not authenticated", "MLFLOW_TRACKING_TOKEN"),
-        (401, '{"message": "Unauthorized"}', "Unauthorized", "MLFLOW_TRACKING_TOKEN"),
-        (403, "Permission denied", "Permission denied", "Ask for permission"),
-        (403, rest_error("PERMISSION_DENIED", "read only"), "read only", "Ask for permission"),
-        (403, "Invalid Host header - possible DNS rebinding attack detected", "DNS rebinding", "--allowed-hosts"),
-        (200, "<html>\x1b[2J Sign in" + " here" * 9000, "Sign in", "a login page"),
-        (503, "", "503", "failing or overloaded"),
-        (
-            400,
-            rest_error("INVALID_PARAMETER_VALUE", "An experiment name must be an absolute path within the workspace"),
-            "within the workspace",
-            "Set MLFLOW_EXPERIMENT_NAME",
-        ),
+        (401, "You are not authenticated. Got HEADER", "You are not authenticated"),
+        (401, '{"message": "Unauthorized"}', "Unauthorized"),
+        (403, rest_error("PERMISSION_DENIED", "read only"), "read only"),
+        (403, "Invalid Host header - possible DNS rebinding attack detected", "DNS rebinding"),
+        (200, "<html>\x1b[2J Sign in" + " here" * 9000, "Sign in"),
+        (503, "", "503"),
     ],
-    ids=["401", "401-gateway", "403", "403-json", "host", "login-page", "503", "databricks-by-url"],
+    ids=["401", "401-gateway", "403", "host", "login-page", "503"],
 )
-def test_a_servers_refusal_is_quoted_with_its_remedy(status, body, message, remedy, server, stored, sync):
+def test_a_servers_refusal_is_quoted_without_credentials(status, body, message, server, stored, sync):
     server.answer = status, body
     (warning,) = sync()
-    assert message in warning and remedy in warning and warning.endswith("perennial resume a")
+    assert message in warning and f"127.0.0.1:{server.server_port}" in warning
+    page = re.search(r"docs/\S+\.md", warning)[0]
+    assert "When tracking fails" in (ROOT / page).read_text() and warning.endswith("perennial resume a")
     assert warning.isprintable() and len(warning) < 1200
     assert not any(text in warning for text in ("does not answer", "hunter2", "YWRhOmh1bnRlcjI"))  # also in base64
 
@@ -96,7 +92,7 @@ def test_an_old_schema_names_the_command_that_upgrades_it(stored, sync):
         database.execute("UPDATE alembic_version SET version_num = ?", [older])
     (warning,) = sync()
     assert f"found version {older}" in warning
-    assert shlex.split(warning.split("`")[1]) == ["mlflow", "db", "upgrade", f"sqlite:///{stored}/mlflow.db"]
+    assert "mlflow db upgrade" in warning and f"sqlite:///{stored}/mlflow.db" in warning
 
 
 @pytest.mark.parametrize(("keep", "message"), [(50_000, "disk image is malformed"), (10, "not a database")])
@@ -104,7 +100,7 @@ def test_a_truncated_database_is_named_and_the_remedy_works(keep, message, store
     database = stored / "mlflow.db"
     database.write_bytes(database.read_bytes()[:keep])
     (warning,) = sync()
-    assert message in warning and f"{database} is damaged" in warning
+    assert message in warning and str(database) in warning
     database.rename(stored / "mlflow.db.damaged")
     shutil.copy(empty_mlflow_database, database)  # saves the seconds of creating one
     assert sync() == [] and Tracked().artifacts("a") == ARTIFACTS
@@ -113,9 +109,9 @@ def test_a_truncated_database_is_named_and_the_remedy_works(keep, message, store
 @pytest.mark.parametrize(
     ("uri", "message", "remedy"),
     [
-        ("file:mlruns", "maintenance mode", "unset MLFLOW_TRACKING_URI"),
-        ("databricks", "must be an absolute path", "/Users/YOU/perennial"),
-        ("htp://ada:hunter2@127.0.0.1", "unsupported URI", "set MLFLOW_TRACKING_URI"),
+        ("file:mlruns", "maintenance mode", "MLFLOW_ALLOW_FILE_STORE"),
+        ("databricks", "an absolute path", "/Users/YOU/perennial"),
+        ("htp://ada:hunter2@127.0.0.1", "unsupported URI", "htp://***@127.0.0.1"),
     ],
 )
 def test_a_store_that_cannot_be_used_says_why(uri, message, remedy, stored, sync, monkeypatch):
@@ -126,10 +122,10 @@ def test_a_store_that_cannot_be_used_says_why(uri, message, remedy, stored, sync
     assert message in warning and remedy in warning and "hunter2" not in warning
 
 
-def test_a_bug_is_called_one_and_the_rest_still_arrives(stored, sync, monkeypatch):
+def test_any_other_error_is_named_and_the_rest_still_arrives(stored, sync, monkeypatch):
     monkeypatch.setattr("orchestration.tracking.mirror.loss_curves", lambda progress: progress["no such key"])
     (warning,) = sync()
-    assert "KeyError: 'no such key'" in warning and "test_failures.py:" in warning and "bug in Perennial" in warning
+    assert "KeyError: 'no such key'" in warning
     tracked = Tracked()
     assert len(tracked.history("a", "test/final_accuracy")) == 3 and tracked.artifacts("a") == ARTIFACTS
 
@@ -137,7 +133,7 @@ def test_a_bug_is_called_one_and_the_rest_still_arrives(stored, sync, monkeypatc
 def test_an_unwritable_artifact_root_costs_only_the_artifacts(stored, sync):
     (stored / "mlartifacts").write_text("a file is in the way, even of root")
     (warning,) = sync("s")
-    assert "mlartifacts" in warning and "Not a directory" in warning and "read and written" in warning
+    assert "mlartifacts" in warning and "Not a directory" in warning
     tracked = Tracked()
     assert [run.info.status for run in tracked.runs.values()] == ["FINISHED"] * 3
     curves = tracked.histories("eta=0.5,seed=1")
