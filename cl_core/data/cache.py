@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
+from cl_core.atomic import replacing
 from cl_core.errors import InputError
 
 _SEAL = ".seal"
@@ -45,9 +45,8 @@ def locked(target: Path) -> Iterator[None]:
 
 def write_entry(file: Path, content: bytes) -> None:
     """Write a small entry atomically, behind a checksum of its name and content. The caller holds the lock."""
-    draft = file.with_name(f".{file.name}.draft")
-    draft.write_bytes(_checksum(file, content) + content)
-    draft.replace(file)
+    with replacing(file, has_lock=True) as draft:
+        draft.write_bytes(_checksum(file, content) + content)
 
 
 def read_entry(file: Path) -> bytes | None:
@@ -76,24 +75,16 @@ def digest_of(files: Sequence[Path]) -> str:
     return digest.hexdigest()
 
 
-def made_once(target: Path, make: Callable[[Path], object]) -> Path:
-    """Make `target` unless it exists. `make` creates a file or folder at the path that it is given."""
-    if not os.path.exists(target):  # noqa: PTH110 (pathlib raises for a folder that may not be entered)
-        with locked(target):
-            if not target.exists():
-                _make_whole(target, make)
-    return target
-
-
 def sealed_folder(
     target: Path,
     make: Callable[[Path], object],
     summarise: Callable[[Path], str],
     adopt: Callable[[Path], bool] = lambda _: False,
 ) -> Path:
-    """Like `made_once`, but make the folder again if `summarise` no longer gives what it gave when it was made.
+    """Make a folder unless it exists and `summarise` still gives what it gave when the folder was made.
 
-    `adopt` says whether a folder without a seal may stay, for those that would take a download to make again.
+    `make` creates it at the path that it is given. `adopt` says whether a folder without a seal may stay, for those
+    that would take a download to make again.
     """
 
     def seal() -> bytes:
@@ -109,30 +100,11 @@ def sealed_folder(
         with locked(target):
             if not is_intact():
                 if (target / _SEAL).exists() or not (target.is_dir() and adopt(target)):
-                    _make_whole(target, make)
+                    with replacing(target, has_lock=True) as draft:
+                        make(draft)
                 write_entry(target / _SEAL, seal())
     return target
 
 
 def _checksum(file: Path, content: bytes) -> bytes:
     return hashlib.sha256(os.fsencode(file.name) + content).digest()
-
-
-def _make_whole(target: Path, make: Callable[[Path], object]) -> None:
-    draft, damaged = (target.with_name(f".{target.name}.{ending}") for ending in ("draft", "damaged"))
-    try:
-        _remove(draft, damaged)
-        make(draft)
-        if target.exists():
-            target.rename(damaged)
-        draft.rename(target)
-    finally:
-        _remove(draft, damaged)
-
-
-def _remove(*paths: Path) -> None:
-    for path in paths:
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)

@@ -1,8 +1,6 @@
 """Folders on a local disk or in an object store, with atomic writes."""
 
 import json
-import os
-import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -11,9 +9,9 @@ from typing import Any
 
 from pyarrow import fs
 
+from cl_core.atomic import PARTIAL, draft_name, replacing
 from orchestration.console.formats import short_path
 
-_PARTIAL = ".partial"
 LEASE = ".lease-"
 """The start of a lease's name."""
 
@@ -65,7 +63,7 @@ class Folder:
         """What it holds, without leases and unfinished writes."""
         entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         names = (entry.base_name for entry in entries)
-        return sorted(name for name in names if not (name.endswith(_PARTIAL) or name.startswith(LEASE)))
+        return sorted(name for name in names if not (name.endswith(PARTIAL) or name.startswith(LEASE)))
 
     def modified(self) -> dict[str, float]:
         """When each of its files was written, by the storage's clock."""
@@ -92,33 +90,17 @@ class Folder:
 
     def write(self, name: str, content: bytes, *, durable: bool = True) -> None:
         """Without `durable`, the file is still replaced in one step but may not survive a power cut."""
-        if (local := self.local) is None:
-            # An object appears only once it is complete, except on Azure, where pyarrow begins by emptying it.
-            draft = f".{uuid.uuid4().hex}{_PARTIAL}" if self.filesystem.type_name == "abfs" else name
-            with self.filesystem.open_output_stream((self / draft).path, compression=None) as stream:
-                stream.write(content)
-            if draft != name:
-                self.filesystem.copy_file((self / draft).path, (self / name).path)  # not every account can rename
-                self.delete(draft)
+        if local := self.local:
+            with replacing(local / name, durable=durable) as file:
+                file.write_bytes(content)
             return
-        local.mkdir(parents=True, exist_ok=True)
-        partial = local / f".{uuid.uuid4().hex}{_PARTIAL}"
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            partial.replace(local / name)
-        finally:
-            partial.unlink(missing_ok=True)
-        if durable:
-            with suppress(OSError):  # Windows cannot open a folder, and some network file systems cannot sync one
-                descriptor = os.open(local, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+        # An object appears only once it is complete, except on Azure, where pyarrow begins by emptying it.
+        draft = draft_name() if self.filesystem.type_name == "abfs" else name
+        with self.filesystem.open_output_stream((self / draft).path, compression=None) as stream:
+            stream.write(content)
+        if draft != name:
+            self.filesystem.copy_file((self / draft).path, (self / name).path)  # not every account can rename
+            self.delete(draft)
 
     def write_json(self, name: str, document: Any, *, durable: bool = True, indent: int | None = 1) -> None:
         """Without an `indent`, long lists of numbers are written many times faster."""
@@ -150,5 +132,5 @@ class Folder:
 
     def delete_partial_files(self) -> None:
         """Remove what killed writers left behind, here and below."""
-        for partial in self.local.rglob(f".{'[0-9a-f]' * 32}{_PARTIAL}") if self.local else ():
+        for partial in self.local.rglob(f".{'[0-9a-f]' * 32}{PARTIAL}") if self.local else ():
             partial.unlink(missing_ok=True)

@@ -52,8 +52,6 @@ def new_folder(path: AnyPath) -> Iterator[Folder]:
         if not target.is_dir() or (not target.is_mount() and _scratch_beside(target).is_dir()):
             scratch = _scratch_beside(target)
     with _draft(scratch, target, path) as draft:
-        for leftover in set(target.glob(f"{_SCRATCH}????????")) if target.is_dir() else ():  # of release 0.1.0
-            shutil.rmtree(leftover, ignore_errors=True)
         require_free()
         yield Folder(str(draft))
         require_free()

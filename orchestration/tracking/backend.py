@@ -2,12 +2,12 @@
 
 import logging
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from cl_core.atomic import replacing
 from orchestration.storage.store import Store
 from orchestration.tracking.relocation import relocate_artifacts
 
@@ -77,11 +77,8 @@ def follow_storage(store: Store) -> None:
 
 def create_database(path: Path) -> None:
     """Create MLflow's tables in a temporary file first, since a kill during its migrations corrupts the database."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mlflow-") as folder:
-        draft = Path(folder, path.name)
+    with replacing(path) as draft:
         open_client(sqlite_uri(draft)).search_experiments(max_results=1)
-        draft.replace(path)
 
 
 def sqlite_uri(path: Path) -> str:
