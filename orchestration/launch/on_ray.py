@@ -46,7 +46,7 @@ class OnRay:
         self._scales_up = False
         if self._joined:
             cleanup.enter_context(output_to_log(log))
-            cleanup.enter_context(running_ray(root))
+            cleanup.enter_context(running_ray())
         cleanup.callback((root / ".ray").delete_tree)
 
     @property

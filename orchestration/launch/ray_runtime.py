@@ -1,11 +1,9 @@
 """Starts a Ray that stays on this machine, or joins a running one, and lists its nodes."""
 
-import hashlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any
+from contextlib import ExitStack, contextmanager
 
 from cl_core.errors import InputError
 from orchestration.devices import Node
@@ -21,7 +19,6 @@ from orchestration.launch.ray_workarounds import (
     short_temp_folder,
     was_scaled_down,
 )
-from orchestration.storage.folder import Folder
 
 _MOST_NODES_OF_A_KIND = 1000
 """KubeRay's default is 2³¹ − 1."""
@@ -56,8 +53,8 @@ def local_ray(machine: Node) -> Iterator[None]:
 
 
 @contextmanager
-def running_ray(root: Folder | None = None) -> Iterator[None]:
-    """Join the running Ray. With a `root`, no other driver in the cluster may work on that folder meanwhile."""
+def running_ray() -> Iterator[None]:
+    """Join the running Ray."""
     with quiet_environment():
         import ray
 
@@ -72,30 +69,10 @@ def running_ray(root: Folder | None = None) -> Iterator[None]:
                 "Start it, or unset RAY_ADDRESS to run on this machine."
             ) from None
         try:
-            with _sole_driver(root) if root else nullcontext():
-                yield
+            yield
         finally:
             if connected_here:
                 ray.shutdown()
-
-
-@contextmanager
-def _sole_driver(root: Folder) -> Iterator[None]:
-    """Lock a folder across hosts, which a file lock cannot. The named actor ends with the driver that made it."""
-    import ray
-
-    class Guard:
-        pass
-
-    name = hashlib.sha256(root.path.encode()).hexdigest()
-    try:
-        guard: Any = ray.remote(Guard).options(name=name, namespace="perennial", num_cpus=0).remote()
-    except ValueError:
-        raise InputError(f"Another process is working on {root} in this cluster. Stop it first.") from None
-    try:
-        yield
-    finally:
-        ray.kill(guard)
 
 
 def alive_nodes() -> list[Node]:

@@ -10,11 +10,10 @@ from functools import partial
 from typing import Any
 
 from orchestration.devices import Layout
-from orchestration.launch.ray_workarounds import WAITING_TRIAL, file_rendezvous_config, trainer_without_datasets
+from orchestration.launch.ray_workarounds import WAITING_TRIAL, file_rendezvous_config
 from orchestration.launch.startup_check import fetch_inputs
 from orchestration.launch.training_job import TrainingJob
 from orchestration.storage.folder import Folder
-from orchestration.storage.record import RunState
 
 Crashes = dict[str, str]
 """Why jobs crashed after all their retries, by label."""
@@ -23,11 +22,12 @@ Crashes = dict[str, str]
 def run_with_train(job: TrainingJob, layout: Layout) -> Crashes:
     """Shard one job over a worker group, which serves its whole sequence of tasks."""
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.torch import TorchTrainer
 
     if not job.should_start():
         return {}
     with _scratch(job.root) as storage:
-        trainer = trainer_without_datasets()(
+        trainer = TorchTrainer(
             _train_as_worker,
             train_loop_config={"job": job, "layout": layout},
             torch_config=file_rendezvous_config()(
@@ -59,9 +59,6 @@ def run_with_tune(jobs: list[TrainingJob], layout: Layout) -> Crashes:
                 raise RuntimeError(crash[job.label])
         else:  # a lone worker needs no process group, and its reused actor has PyTorch imported already
             _train_here(job, layout)
-        results = RunState.of(job.folder).results
-        if results and results["validation"]:
-            tune.report({"validation_final_accuracy": results["validation"]["final_accuracy"]})
 
     resources = tune.PlacementGroupFactory([WAITING_TRIAL if sharded else layout.resources])
     with _scratch(jobs[0].root) as storage:

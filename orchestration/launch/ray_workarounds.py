@@ -249,28 +249,6 @@ def file_rendezvous_config() -> type:
     return FileRendezvousConfig
 
 
-@cache
-def trainer_without_datasets() -> type:
-    """A `TorchTrainer` class that starts no actor for Ray's datasets, which Perennial does not use.
-
-    Ray starts one for every worker group, and its imports take seconds of a core just when the workers' do.
-    """
-    from ray.train.torch import TorchTrainer
-    from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
-    from ray.train.v2._internal.execution.callback import WorkerGroupCallback
-
-    class NoDatasets(WorkerGroupCallback):
-        def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
-            return {"dataset_shard_provider": [None] * len(workers)}
-
-    class Trainer(TorchTrainer):
-        def _create_default_callbacks(self) -> list[Any]:
-            callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-            return [NoDatasets() if isinstance(callback, DatasetsCallback) else callback for callback in callbacks]
-
-    return Trainer
-
-
 def _new_rendezvous_file() -> str:
     return f"file://{Path(tempfile.gettempdir(), f'perennial-group-{uuid.uuid4().hex}')}"
 
