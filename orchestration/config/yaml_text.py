@@ -1,5 +1,6 @@
 """Reads YAML with every value left as text. The settings decide types, so `1e-3` is a number and `007` a name."""
 
+import itertools
 import re
 from pathlib import Path
 from typing import Any
@@ -16,62 +17,40 @@ _SPACING = re.compile("(?:^|(?<=[:,-]))[ \u00a0]+", re.MULTILINE)
 """Where text that was copied from a web page has no-break spaces for YAML's own."""
 
 
-class _BoundedLoader(yaml.BaseLoader):
-    """Stops at the limits while reading, so that neither nesting nor aliases can make much of a little text."""
+def _plain_values(root: yaml.Node, origin: str) -> Any:
+    """Expand YAML's nodes. It stops at the limits, so that aliases cannot make much of a little text."""
+    counter = itertools.count(1)
 
-    def __init__(self, text: str, origin: str) -> None:
-        super().__init__(text)
-        self._origin = origin
-        self._level = self._values = 0
-        self._extent: dict[yaml.Node, tuple[int, int]] = {}
-        """The values and the levels within each node that is complete."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        event, before = self.peek_event(), self._values
-        line = event.start_mark.line + 1
-        self._level += 1
-        self._require_limits(line, self._level)
-        node: Any = super().compose_node(parent, index)
-        self._level -= 1
-        if not isinstance(event, yaml.AliasEvent):
-            self._values += 1
-            levels = max((self._extent[child][1] for child in _children(node)), default=0)
-            self._extent[node] = self._values - before, levels + 1
-        elif node in self._extent:
-            self._values += self._extent[node][0]
-        else:
-            raise InputError(f"{self._origin} has an alias on line {line} that refers to itself.")
-        self._require_limits(line, self._level + self._extent[node][1])
-        return node
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        lines: dict[str, int] = {}
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            line = key.start_mark.line + 1
-            if key.value in lines:
-                raise InputError(
-                    f"{self._origin} has {key.value} twice, on lines {lines[key.value]} and {line}. Keep one."
-                )
-            lines[key.value] = line
-        mapping = super().construct_mapping(node, deep)
+    def expand(node: yaml.Node, *parents: yaml.Node) -> Any:
+        if node in parents:
+            raise InputError(f"{origin} has a value on line {_line(node)} that refers to itself.")
+        if len(parents) == MOST_LEVELS:
+            raise InputError(f"{origin} is nested more than {MOST_LEVELS} levels deep, on line {_line(node)}.")
+        if next(counter) > MOST_VALUES:
+            raise InputError(f"{origin} holds more than {MOST_VALUES:,} values, counting those of its aliases.")
+        if isinstance(node, yaml.ScalarNode):
+            return node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [expand(item, node, *parents) for item in node.value]
+        mapping, lines = {}, dict[str, int]()
+        for key, value in node.value:
+            if not isinstance(name := expand(key, node, *parents), str):
+                raise InputError(f"{origin} has a key on line {_line(key)} that is not a name.")
+            if name in lines:
+                raise InputError(f"{origin} has {name} twice, on lines {lines[name]} and {_line(key)}. Keep one.")
+            mapping[name], lines[name] = expand(value, node, *parents), _line(key)
         merged = mapping.pop("<<", [])
         for base in merged if isinstance(merged, list) else [merged]:
             if not isinstance(base, dict):
-                raise InputError(f"{self._origin} has a << on line {lines['<<']} that names no group of settings.")
+                raise InputError(f"{origin} has a << on line {lines['<<']} that names no group of settings.")
             mapping = base | mapping
         return mapping
 
-    def _require_limits(self, line: int, levels: int) -> None:
-        if levels > MOST_LEVELS:
-            raise InputError(f"{self._origin} is nested more than {MOST_LEVELS} levels deep, on line {line}.")
-        if self._values > MOST_VALUES:
-            raise InputError(f"{self._origin} holds more than {MOST_VALUES:,} values, counting those of its aliases.")
+    return expand(root)
 
 
-def _children(node: yaml.Node) -> list[yaml.Node]:
-    if isinstance(node, yaml.MappingNode):
-        return [child for pair in node.value for child in pair]
-    return node.value if isinstance(node, yaml.SequenceNode) else []
+def _line(node: yaml.Node) -> int:
+    return node.start_mark.line + 1
 
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
@@ -80,7 +59,9 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
     text = decode_text(text)[0] if isinstance(text, bytes) else text
     text = _SPACING.sub(lambda spaces: " " * len(spaces[0]), text)
     try:
-        return _BoundedLoader(text.rstrip("\x1a"), origin).get_single_data()
+        root = yaml.compose(text.rstrip("\x1a"), yaml.BaseLoader)
+    except RecursionError:
+        raise InputError(f"{origin} is nested more than {MOST_LEVELS} levels deep.") from None
     except yaml.MarkedYAMLError as error:
         problem = " ".join(part for part in (error.context, error.problem) if part)
         problem = "it has a tab, where YAML needs spaces" if "'\\t'" in problem else problem
@@ -88,6 +69,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise InputError(f"{origin} is not valid YAML{where}: {problem}.") from None
     except yaml.YAMLError as error:
         raise InputError(f"{origin} is not valid YAML: {str(error).splitlines()[0]}.") from None
+    return root and _plain_values(root, origin)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

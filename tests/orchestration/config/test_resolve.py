@@ -123,6 +123,7 @@ BAD_FILES = {
     "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} {{b: *a{n}}}\n" for n in range(2000)): "nested more than 12 levels",
     doubling_aliases(9): "more than 30,000 values",
     "seed: &a [*a]": "refers to itself",
+    "[seed]: 1": "has a key on line 1 that is not a name",
 }
 
 
