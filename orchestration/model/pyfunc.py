@@ -5,7 +5,6 @@ import binascii
 import os
 import re
 import sys
-import traceback
 from functools import cache
 from typing import Any
 
@@ -25,6 +24,7 @@ class _Model:
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
         """Images, alone, in a list or in a frame's `image` or first column, to a frame of `label` and `probability`."""
         import pandas
+        from mlflow.exceptions import MlflowException
 
         params, is_served = params or {}, _is_served()
         reject = params.get("reject") or None
@@ -35,24 +35,12 @@ class _Model:
             rows = self._predictor.predict(images, top_k=params.get("top_k", 1), reject=reject)
         except InputError as error:
             if is_served:  # the server answers any other error with "unexpected error" and a traceback
-                raise _refusal(str(error)) from None
+                raise MlflowException.invalid_parameter_value(str(error)) from None
             raise
         frame = pandas.DataFrame(rows, columns=["label", "probability", *(["novelty"] if reject else [])])
         if reject:  # a column of text would turn None into NaN, which JSON lacks
             frame["label"] = pandas.Series([row["label"] for row in rows], dtype=object)
         return frame
-
-
-def _refusal(reason: str) -> Exception:
-    """Status 400 with the reason alone. The server puts the whole request in front of an error's `message`."""
-    from mlflow.exceptions import MlflowException
-
-    class Refusal(MlflowException):
-        def serialize_as_json(self) -> str:
-            self.message = reason
-            return super().serialize_as_json()
-
-    return Refusal.invalid_parameter_value(reason)
 
 
 def _images_in(model_input: Any) -> list[Any]:
@@ -67,9 +55,7 @@ def _images_in(model_input: Any) -> list[Any]:
 
 def _is_served() -> bool:
     """Whether the input is a client's. MLflow passes a CSV or Parquet request's text on as it does a caller's paths."""
-    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    in_a_server = os.environ.get("_MLFLOW_IS_IN_SERVING_ENVIRONMENT") == "true"
-    return in_a_server or any(name.startswith("mlflow.pyfunc.scoring_server") for name in callers)
+    return os.environ.get("_MLFLOW_IS_IN_SERVING_ENVIRONMENT") == "true"  # its server sets this as it starts
 
 
 def _sent_bytes(image: Any, number: int) -> bytes:
@@ -84,7 +70,7 @@ def _sent_bytes(image: Any, number: int) -> bytes:
 
 @cache
 def _let_our_inputs_pass() -> None:
-    """MLflow forces a Python caller's input into the signature's frame, which arrays and PIL images do not survive.
+    """MLflow forces a caller's input into the signature's frame, which a list of paths or an array does not survive.
 
     This exempts Perennial's models, which check their input themselves. Requests are still parsed by the signature.
     """
@@ -100,7 +86,7 @@ def _let_our_inputs_pass() -> None:
 
 @cache
 def _shorten_errors_of(server: Any) -> None:
-    """The server quotes a request that it cannot parse, whatever its size, before the model sees it."""
+    """The server quotes a failed request, whatever its size: before the model's reason, or after its parser's."""
     from mlflow.exceptions import MlflowException
 
     answer = server.invocations
@@ -109,7 +95,8 @@ def _shorten_errors_of(server: Any) -> None:
         try:
             return answer(*arguments)
         except MlflowException as error:
-            error.message = error.message.partition("\nInput: ")[0][:_LONGEST_ERROR]
+            reason = error.message.rpartition("'. \nError: ")[2].partition("\nInput: ")[0]
+            error.message = reason[:_LONGEST_ERROR]
             raise
 
     server.invocations = invocations

@@ -9,7 +9,9 @@ import shutil
 import signal
 import socket
 import sys
+from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
@@ -136,12 +138,18 @@ def test_mlflow_sees_a_signature_and_requirements_and_python_may_still_pass_anyt
         assert list(model.predict(images)["label"]) == KNOWN
 
 
-@pytest.mark.parametrize("released", [False, True])
-def test_no_form_of_request_opens_a_path(released, trained, files):
-    mlflow = import_mlflow()
-    from mlflow.pyfunc.scoring_server import invocations
+@pytest.fixture
+def server():
+    """MLflow's scoring server, without a socket. Its `init` changes the environment."""
+    import_mlflow()
+    with patch.dict(os.environ):
+        yield import_module("mlflow.pyfunc.scoring_server")
 
-    model = mlflow.pyfunc.load_model(HERE / "stored/model" if released else trained())
+
+@pytest.mark.parametrize("stored", [None, "stored/model", "stored-5714abd/models/0"])
+def test_python_may_name_a_path_but_no_form_of_request_opens_one(stored, server, trained, files):
+    mlflow = import_mlflow()
+    model = mlflow.pyfunc.load_model(HERE / stored if stored else trained())
 
     def forms(text):
         frame = pandas.DataFrame({"image": [text]})
@@ -156,23 +164,22 @@ def test_no_form_of_request_opens_a_path(released, trained, files):
         yield frame.to_csv(index=False), "text/csv"
         yield frame.to_parquet(), "application/vnd.apache.parquet"
 
-    expected = list(model.predict(files[2])["label"])
+    expected = list(model.predict([str(files[2])])["label"])
+    server.init(model)
     for request in forms(encoded(files[2].read_bytes())):
-        reply = invocations(*request, model, model.metadata.get_input_schema())
+        reply = server.invocations(*request, model, model.metadata.get_input_schema())
         assert labels_of(json.loads(reply.response)["predictions"]) == expected
     for request in [*forms(str(files[2].resolve())), *forms(encoded(bytes(files[2].resolve())))]:
         with pytest.raises(mlflow.MlflowException, match=r"not base64|not an image|binary|Failed to convert|dtype"):
-            invocations(*request, model, model.metadata.get_input_schema())
+            server.invocations(*request, model, model.metadata.get_input_schema())
 
 
-def test_a_served_model_takes_top_k_and_does_not_echo_a_bad_request(trained, files):
+def test_a_served_model_takes_top_k_and_does_not_echo_a_bad_request(server, trained, files):
     mlflow = import_mlflow()
-    from mlflow.pyfunc.scoring_server import invocations
-
-    model = mlflow.pyfunc.load_model(folder := trained())
+    server.init(model := mlflow.pyfunc.load_model(folder := trained()))
 
     def post(body):
-        return invocations(json.dumps(body), "application/json", model, model.metadata.get_input_schema())
+        return server.invocations(json.dumps(body), "application/json", model, model.metadata.get_input_schema())
 
     reply = post({"inputs": [encoded(files[0].read_bytes())], "params": {"top_k": 3}})
     expected = orchestration.predict(folder, files[0], top_k=3)
