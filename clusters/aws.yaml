@@ -9,7 +9,7 @@
 #   python experiments/sweep_eta.py --cluster clusters/aws.yaml
 #
 # If you ever used a copy of this file that has `provider.security_group`, its group admits ssh from the whole
-# internet, and this file does not change that. Close it (docs/cluster.md says what else to check):
+# internet, and this file does not change that. Close it (CHANGELOG.md says what else to check):
 #   aws ec2 revoke-security-group-ingress --region us-east-1 --group-name perennial-aws --protocol tcp --port 22 --cidr 0.0.0.0/0
 cluster_name: perennial-aws
 max_workers: 4

@@ -7,9 +7,8 @@ releases. Fields may be added, and a reader ignores those that it does not know.
 import io
 import os
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel, Field
 
@@ -84,23 +83,21 @@ def files_under(folder: Path) -> dict[str, bytes]:
 
 
 def extract(archive: bytes, folder: Path) -> None:
-    """Extract a tar archive. An entry that would reach outside the folder raises `tarfile.TarError`."""
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        if hasattr(tarfile, "data_filter"):
-            tar.extractall(folder, filter="data")
-        else:  # before Python 3.11.4; Debian 12 has 3.11.2
-            tar.extractall(folder, _plain_entries(tar))
+    for entry, content in _files_in(archive):
+        (file := folder / entry.name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+        file.chmod(entry.mode & 0o755 | 0o600)
 
 
 def unpack(archive: bytes) -> dict[str, bytes]:
-    with TemporaryDirectory() as scratch:
-        extract(archive, Path(scratch))
-        return files_under(Path(scratch))
+    return {entry.name: content for entry, content in _files_in(archive)}
 
 
-def _plain_entries(tar: tarfile.TarFile) -> Iterable[tarfile.TarInfo]:
-    for entry in tar:
-        if not (entry.isfile() or entry.isdir()) or entry.name.startswith("/") or ".." in Path(entry.name).parts:
-            raise tarfile.TarError(f"{entry.name!r} is not a plain file or folder within the archive")
-        entry.mode = 0o755 if entry.isdir() else entry.mode & 0o755 | 0o600
-        yield entry
+def _files_in(archive: bytes) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
+    """Refuses links, and names that lead outside. Debian 12's Python 3.11.2 lacks tarfile's filter for that."""
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        for entry in tar:
+            if not (entry.isfile() or entry.isdir()) or Path(entry.name).anchor or ".." in Path(entry.name).parts:
+                raise tarfile.TarError(f"{entry.name!r} is not a plain file or folder within the archive")
+            if file := tar.extractfile(entry):
+                yield entry, file.read()
