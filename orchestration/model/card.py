@@ -116,7 +116,7 @@ not erase what the weights learned.
 
 
 def _accuracy(record: dict[str, Any]) -> str:
-    """With the images that it was measured on, which earlier releases did not record."""
+    """With the images that it was measured on, where that is recorded."""
     figure = "not measured" if record.get("test_accuracy") is None else f"{record['test_accuracy']:.2f}"
     if record.get("test_images"):
         figure += f" on {counted(record['test_images'], 'image')}"

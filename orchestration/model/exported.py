@@ -17,7 +17,7 @@ from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.console.terminal import Terminal
 from orchestration.devices import device_here
-from orchestration.model.integrity import FORMAT, LEARNING, REMEDY, STATE, checksums, find_model, read_model
+from orchestration.model.integrity import REMEDY, STATE, checksums, find_model, read_model, tensor_files
 from orchestration.model.learned_images import LearnedImages
 from orchestration.storage.documents import Damaged
 
@@ -31,7 +31,7 @@ class ExportedModel:
     def __init__(self, path: str | os.PathLike[str], *, for_update: bool = False) -> None:
         """Only what prediction needs is read, unless it is opened `for_update`."""
         self.folder, self.description = find_model(path, for_update=for_update)
-        names = (STATE, LEARNING) if for_update and self.description["format"] == FORMAT else (STATE,)
+        names = tensor_files(self.description) if for_update else (STATE,)
         try:
             _, files = read_model(self.folder, REMEDY, names)
         except OSError as error:
@@ -40,7 +40,7 @@ class ExportedModel:
         tensors = {key: value for name in names for key, value in safetensors.torch.load(files.pop(name)).items()}
         self.class_names: list[str] = self.description["class_names"]
         self.rows: list[int] = self.description.get("class_rows") or list(range(len(self.class_names)))
-        self.pixel_ranges: PixelRanges = self.description["preprocessing"].get("pixel_ranges")
+        self.pixel_ranges: PixelRanges = self.description["preprocessing"]["pixel_ranges"]
         listed = enumerate(self.description["tasks"])
         self.tasks = [Task(index, range(*task["classes"]), {}, task["name"]) for index, task in listed]
         self.snapshot = Snapshot(Progress(task=len(self.tasks)), tensors)
@@ -61,16 +61,12 @@ class ExportedModel:
         config = overridden(stored | here, values | {"train.compile": False})
         recorded, normalizes = self.description["backbone_fingerprint"], config.images.normalize == "backbone"
         if other := backbone_change(config.backbone, recorded, normalizes=normalizes):
-            # The first release read every backbone at the class token, and its models stay with that.
-            as_released = config.backbone.model_copy(update={"pooling": "class-token"})
-            if not backbone_change(as_released, recorded, normalizes=normalizes):
-                return config.model_copy(update={"backbone": as_released})
             raise InputError(f"The model in {self.folder} was trained on {other}.")
         return config
 
     def in_its_precision(self, config: Config, device: torch.device) -> Config:
         """Keep the precision that the model was trained in, or warn that this device cannot."""
-        trained_in = self.description.get("precision")
+        trained_in = self.description["precision"]
         config = keep_precision(config, trained_in, device)
         if change := precision_change(config, trained_in, device):
             with Terminal() as terminal:
@@ -88,7 +84,7 @@ class ExportedModel:
 
     def as_stored(self) -> ContinualModel:
         """The model on the CPU and in its own precision, to be changed or written again."""
-        own = self.description.get("precision") or self.description["config"]["train"]["precision"]
+        own = self.description["precision"] or self.description["config"]["train"]["precision"]
         return self.restored({"device": "cpu", "train.precision": own})
 
     def _own_backbone(self) -> dict[str, str]:

@@ -40,8 +40,8 @@ def config_for_new_task(exported: ExportedModel, data: str | os.PathLike[str], o
         "backbone": own.backbone.model_dump(),
         "data": {"tasks": 1, "class_order": "sorted"},
     }
-    if exported.description.get("calibrated") and not own.calibration.held_out:
-        # As in a model of 0.2.0. With no image held out, classes that train would leave it unable to reject.
+    if exported.description["calibrated"] and not own.calibration.held_out:
+        # With no image held out, classes that train would leave it unable to reject.
         fresh["calibration"] = stored["calibration"] | {"held_out": _HELD_OUT}
     given = override_layer(overrides).values
     config = overridden(fresh, {"data.source": data} | given)

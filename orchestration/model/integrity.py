@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from cl_core.errors import InputError
+from orchestration.storage import upgrade
 from orchestration.storage.documents import Damaged, Shape, read_document, read_file
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import Versioned
@@ -19,7 +20,6 @@ REQUIREMENTS, ENVIRONMENT = "requirements.txt", "python_env.yaml"
 LEARNING = "learning.safetensors"
 """What only updates need. It can tell which images the model learned, so a model is shipped without it."""
 FORMAT = 2
-"""In format 1, `STATE` held everything. Its readers would take this one's for the whole, and so must refuse it."""
 REMEDY = "Copy or export the model again."
 
 
@@ -53,7 +53,7 @@ class _Description(Shape):
     updates: list[dict[str, Any]] = Field(default=[])
     standalone: _Standalone | None = None
     checksums: dict[str, str] = Field(default={})
-    """Release 0.1.0 wrote none."""
+    """Users remove them after an edit."""
 
 
 def checksums(description: dict[str, Any], files: dict[str, bytes]) -> dict[str, str]:
@@ -84,12 +84,16 @@ def find_model(path: str | os.PathLike[str], *, for_update: bool = False) -> tup
         description, _ = read_model(folder, REMEDY, ())
     except (OSError, RuntimeError, UnicodeError) as error:
         raise InputError(f"The model in {path} cannot be read: {error}") from None
-    if for_update and description["format"] == FORMAT and not folder.has(LEARNING):
+    if for_update and LEARNING in tensor_files(description) and not folder.has(LEARNING):
         raise InputError(
             f"{path} can predict but not be changed, because it has no {LEARNING}. MLflow, --onnx and --standalone "
             "leave that file out. Use the model that it came from, or export that again with --with-learning."
         )
-    return folder, description
+    return folder, upgrade.model_description(description)
+
+
+def tensor_files(description: dict[str, Any]) -> tuple[str, ...]:
+    return (STATE,) if upgrade.has_one_tensor_file(description) else (STATE, LEARNING)
 
 
 def read_model(
@@ -104,7 +108,7 @@ def read_model(
         raise Damaged(folder / DESCRIPTION, f"{advice} Or: {remedy}", problem)
     if names is None:
         later = [name for name in (REQUIREMENTS, ENVIRONMENT) if name in description.get("checksums", ())]
-        names = (STATE, FLAVORS, CARD, *later, *([LEARNING] if found == FORMAT else []))
+        names = (*tensor_files(description), FLAVORS, CARD, *later)
     if "checksums" not in description:
         return description, {name: read_file(folder, name, remedy) for name in names}
     files = {name: folder.read(name) if folder.has(name) else b"" for name in names}  # parsing them would copy them

@@ -24,8 +24,8 @@ class LearnedImages:
 
     @classmethod
     def of_model(cls, folder: Folder, description: dict[str, Any]) -> Self:
-        """Read them without the rest of their file. There are none without it, or from an earlier release."""
-        if "learned_images" not in description or not folder.has(LEARNING):
+        """Read them without the rest of their file. There are none without it."""
+        if not (description["learned_images"] and folder.has(LEARNING)):
             return cls()
         try:
             with safetensors.safe_open((folder / LEARNING).path, "numpy") as file:

@@ -28,7 +28,7 @@ from orchestration.storage.provenance import versions
 
 
 def describe_model(learner: Learner, precision: str | None) -> dict[str, Any]:
-    """`precision` is the one that it was trained in, which a run of release 0.1.0 did not record.
+    """`precision` is the one that it was trained in, or None if its run did not record that.
 
     Writing the model moves `learned_images` into a file, and leaves their checksum in their place.
     """
@@ -117,7 +117,7 @@ def _serialised(model: ContinualModel, description: dict[str, Any]) -> tuple[dic
     state, whole, images = model.prediction_state(), model.state_dict(), description["learned_images"]
     learning = {name: value for name, value in whole.items() if name not in state}
     learning |= {name: torch.from_numpy(array) for name, array in images.arrays().items()}
-    stored = {key: value for key, value in description.items() if key not in ("checksums", "calibration_samples")}
+    stored = {key: value for key, value in description.items() if key != "checksums"}
     stored |= {"calibrated": model.calibration.is_fitted, "learned_images": images.checksum()}
     files = {STATE: state, LEARNING: learning}
     return stored, {name: safetensors.torch.save(tensors, {"format": str(FORMAT)}) for name, tensors in files.items()}

@@ -15,6 +15,7 @@ from orchestration.config.layers import flatten
 from orchestration.config.resolve import known_fields
 from orchestration.config.schema import Config
 from orchestration.console.formats import show_value
+from orchestration.storage import upgrade
 from orchestration.storage.documents import Damaged
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import read_progress, read_results, trial_folder
@@ -34,11 +35,6 @@ class Finished:
     record: RunRecord
     results: dict[str, Any]
     progress: dict[str, Any]
-
-    @property
-    def trained_parameters(self) -> int | None:
-        """None for results of release 0.1.0, which counted buffers too. They are those without a `precision`."""
-        return self.results["trained_parameters"] if "precision" in self.results else None
 
     @property
     def seed(self) -> int:
@@ -92,7 +88,7 @@ def gather(folders: list[Folder]) -> tuple[list[Group], list[str]]:
             if not (isinstance(record := load_record(folder), RunRecord) and (results := read_results(folder))):
                 unfinished.append(folder.parts[-1])
                 continue
-            run = Finished(folder, record, results, read_progress(folder))
+            run = Finished(folder, record, upgrade.results(results), read_progress(folder))
         except InputError as error:
             notes.append(f"{folder.parts[-1]} is left out: {error}")
             continue
@@ -128,11 +124,11 @@ def _caveats(groups: list[Group]) -> Iterator[str]:
             "A run on all of them may score higher."
         )
     runs = [run for group in groups for run in group.runs]
-    recorded = [run for run in runs if run.results.get("precision")]
+    recorded = [run for run in runs if run.results["precision"]]
     automatic = {run.results["precision"] for run in recorded if run.identity.get("train.precision") == "auto"}
     if len(automatic) > 1:
         yield f"train.precision=auto gave {' and '.join(sorted(automatic))} on these devices, so rounding differs."
-    if uncounted := [run.folder.parts[-1] for run in runs if run.trained_parameters is None]:
+    if uncounted := [run.folder.parts[-1] for run in runs if run.results["trained_parameters"] is None]:
         yield (
             f"The trained parameters of {', '.join(uncounted)} are left out: Perennial 0.1.0 counted buffers too. "
             "To count them anew from a run's checkpoint, delete its results.json and resume it."

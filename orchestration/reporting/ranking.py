@@ -104,7 +104,7 @@ class Ranking:
 
 
 def _figures(results: dict[str, Any], folder: Folder) -> Figures:
-    seconds = sum(results["seconds"]) - read_progress(folder).get("evaluation_seconds", 0)
+    seconds = sum(results["seconds"]) - read_progress(folder)["evaluation_seconds"]
     return {
         **{key: results[key] for key in (*_SCORES, "trained_parameters", "state_bytes")},
         "training_seconds": seconds * results["workers"],

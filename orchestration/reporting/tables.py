@@ -46,7 +46,7 @@ def report_tables(groups: list[Group]) -> list[Table]:
         "wrong class within the task": lambda run: error_split(run)[1],
     }
     costs = {
-        "trained parameters (thousands)": lambda run: run.trained_parameters and run.trained_parameters / 1e3,
+        "trained parameters (thousands)": lambda run: (count := run.results["trained_parameters"]) and count / 1e3,
         "stored state (MB)": lambda run: run.results["state_bytes"] / 1e6,
         "device time (min)": lambda run: sum(run.results["seconds"]) * run.results["workers"] / 60,
     }

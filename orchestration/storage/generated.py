@@ -9,21 +9,21 @@ from typing import Any
 
 from pydantic import RootModel
 
+from orchestration.storage import upgrade
 from orchestration.storage.documents import Damaged, read_document
 from orchestration.storage.folder import Folder
 
 CHECKSUMS = ".checksums.json"
 """By file: its checksum, and that of the version before, since a kill may fall between writing the two files."""
 REPORT_LISTING = ".files.json"
-_SECONDS_TO_WRITE = 2
 
 
 def unchanged(folder: Folder) -> dict[str, bool]:
     """For each generated file that is still there, whether it is as it was written."""
     modified, found = folder.modified(), {}
-    if REPORT_LISTING in modified:  # an earlier release's report has only this list, which it wrote last
-        for name in set(_read(folder, REPORT_LISTING, list[str]) or ()) & modified.keys():
-            found[name] = modified[name] <= modified[REPORT_LISTING] + _SECONDS_TO_WRITE
+    if REPORT_LISTING in modified:
+        listed = _read(folder, REPORT_LISTING, list[str]) or []
+        found = upgrade.unchanged_report_files(listed, modified[REPORT_LISTING], modified)
     for name, known in _recorded(folder).items():
         if name in modified:
             found[name] = _checksum(content := folder.read(name)) in known or not content

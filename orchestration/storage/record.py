@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from cl_core.errors import InputError
+from orchestration.storage import upgrade
 from orchestration.storage.documents import Damaged, Shape, read_document
 from orchestration.storage.folder import Folder
 
@@ -123,7 +124,7 @@ def read_results(run: Folder) -> dict[str, Any] | None:
 
 
 def read_progress(run: Folder) -> dict[str, Any]:
-    return read_document(run, PROGRESS, _Progress)
+    return upgrade.progress(read_document(run, PROGRESS, _Progress))
 
 
 def read_task_metrics(run: Folder, number: int) -> dict[str, Any]:

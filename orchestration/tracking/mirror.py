@@ -9,6 +9,7 @@ from typing import Any
 
 from cl_core.errors import InputError
 from orchestration.config.layers import flatten
+from orchestration.storage import upgrade
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import (
     CONFIG,
@@ -94,7 +95,7 @@ class Mirror:
     def send_metrics(self, failures: Failures) -> None:
         """Send the losses and each task's metrics. Only checkpointed steps are sent, so resuming repeats none."""
         with failures.sending(f"the losses in {self.folder / PROGRESS}"):
-            losses = read_progress(self.folder) if self.folder.has(PROGRESS) else {"losses": {}}
+            losses = read_progress(self.folder)["losses"] if self.folder.has(PROGRESS) else {}
             for part, curve in loss_curves(losses).items():
                 key = self._loss_key(part, first_step=curve[0][0])
                 self._send_points([(key, step, value) for step, value in curve])
@@ -150,12 +151,10 @@ class Mirror:
         return takewhile(lambda task: task[1].has(TASK_METRICS), tasks)
 
     def _loss_key(self, part: str, first_step: int) -> str:
-        """Choose a loss part's key. Release 0.1.0 logged late parts from step 1, and MLflow cannot delete points."""
         if part not in self._loss_keys:
             key = _key(f"loss/{part}")
             logged = self.client.get_metric_history(self.id, key) if first_step > 1 and key in self._last_step else []
-            misplaced = any(point.step < first_step for point in logged)
-            self._loss_keys[part] = _key(f"loss_corrected/{part}") if misplaced else key
+            self._loss_keys[part] = _key(upgrade.mlflow_loss_key(part, first_step, [point.step for point in logged]))
         return self._loss_keys[part]
 
     def _send_points(self, points: list[Point]) -> None:
@@ -170,18 +169,10 @@ class Mirror:
             self._last_step |= {key: step for key, step, _ in new}
 
 
-def loss_curves(progress: dict[str, Any]) -> dict[str, list[tuple[int, float]]]:
-    """Return each loss part's (step, value) pairs from a progress file, counting steps from 1 across tasks."""
-    losses = progress["losses"]
-    offsets = dict.fromkeys(losses, 0)
-    if "steps" not in progress:
-        # Release 0.1.0 left out the steps without a part, but listed parts in order of appearance. One that is listed
-        # before a complete part began at step 1. Any other is taken to have lasted to the end.
-        total = max(map(len, losses.values()), default=0)
-        for part in takewhile(lambda part: len(losses[part]) < total, reversed(losses)):
-            offsets[part] = total - len(losses[part])
+def loss_curves(losses: dict[str, list[float | None]]) -> dict[str, list[tuple[int, float]]]:
+    """Return each loss part's (step, value) pairs, counting steps from 1 across tasks."""
     curves = {
-        part: [(step, value) for step, value in enumerate(values, start=offsets[part] + 1) if value is not None]
+        part: [(step, value) for step, value in enumerate(values, start=1) if value is not None]
         for part, values in losses.items()
     }
     return {part: curve for part, curve in curves.items() if curve}

@@ -2,6 +2,7 @@
 
 import json
 
+from orchestration.storage import upgrade
 from orchestration.tracking.mirror import loss_curves
 from tests.commands import Tracked
 
@@ -27,7 +28,8 @@ def test_a_part_of_some_steps_only_is_sent_at_those_steps_once(stored, sync):
 
 
 def test_a_released_runs_short_parts_end_at_the_last_step_unless_they_came_first():
-    assert loss_curves({"losses": {"warm_up": [9.0], "cross_entropy": [1.0, 2.0, 3.0], "distill": [7.0, 8.0]}}) == {
+    stored = {"losses": {"warm_up": [9.0], "cross_entropy": [1.0, 2.0, 3.0], "distill": [7.0, 8.0]}}
+    assert loss_curves(upgrade.progress(stored)["losses"]) == {
         "warm_up": [(1, 9.0)],
         "cross_entropy": [(1, 1.0), (2, 2.0), (3, 3.0)],
         "distill": [(2, 7.0), (3, 8.0)],
