@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cl_core.data.batches import Batch, Request
 from cl_core.data.scenario import Scenario, Task
-from cl_core.methods.contract import Method
+from cl_core.methods.contract import Method, Prompting
 from cl_core.training.model import ContinualModel
 from cl_core.training.state import Progress, Snapshot
 
@@ -47,7 +47,8 @@ def diagnose(model: ContinualModel, scenario: Scenario, weights_by_task: Iterabl
     were_fixed = False
     for task, weights in zip(scenario.tasks, weights_by_task, strict=True):
         model.restore(Snapshot(Progress(), weights), [task])
-        are_fixed = model.method.eval().has_fixed_features()
+        model.method.eval()
+        are_fixed = model.has_fixed_features()
         seen, were_fixed = seen if were_fixed and are_fixed else [], are_fixed
         seen += [_observe(model.method, probe) for probe in probes[len(seen) : task.index // together + 1]]
         for name in seen[0].keys() & {"features", "prompts"}:
@@ -91,4 +92,5 @@ def _observe(method: Method, batch: Batch) -> dict[str, Tensor]:
     finally:
         del backbone.run_block
     by_block = [leaving[index] for index in sorted(leaving)] or [features]
-    return {"features": torch.stack(by_block, dim=1), **method.prompting(batch)}
+    prompting = method.prompting(batch) if isinstance(method, Prompting) else {}
+    return {"features": torch.stack(by_block, dim=1), **prompting}

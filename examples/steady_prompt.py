@@ -36,12 +36,9 @@ class SteadyPrompt(Method):
 
     def forward(self, batch: Batch) -> Output:
         features = self.features(batch, self.prompt)
-        held = self.training and len(self.heads.classes) > 1
-        return Output(features, {"drift": self.drift(batch, features)} if held else {})
-
-    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        drift = totals.get("drift", torch.zeros_like(totals["cross_entropy"]))
-        return super().loss(totals, count) | {"drift": self.settings.hold * drift / count}
+        if not (self.training and len(self.heads.classes) > 1):
+            return Output(features)
+        return Output(features, losses={"drift": self.settings.hold * self.drift(batch, features)})
 
     def end_task(self, task: Task, work: TaskWork) -> None:
         sums = work.sum_over_task(lambda batch: {"drift": self.drift(batch, self(batch).features).sum()})

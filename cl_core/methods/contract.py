@@ -3,22 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
+from cl_core.methods.base import MethodBase
 from cl_core.methods.settings import MethodSettings
-from cl_core.models.backbone import Backbone, is_bare
+from cl_core.models.backbone import Backbone
 from cl_core.models.heads import TaskHeads
 
 Result = TypeVar("Result")
 State = TypeVar("State", bound=NamedTuple)
 Loss = TypeVar("Loss", bound=Callable[..., dict[str, Tensor]])
 Measure = Callable[[Batch], dict[str, Tensor]]
-_KEPT = "kept."
 
 
 @dataclass(frozen=True)
@@ -109,11 +109,42 @@ def linear_in_totals(loss: Loss) -> Loss:
     return loss
 
 
-class Method(nn.Module):
+class Reporting:
+    """Optional: what the run's folder and MLflow record. Every method inherits this default."""
+
+    def report(self) -> Report:
+        """Describe the state after `end_task`, without changing it."""
+        return Report()
+
+
+class RemovingClasses:
+    """Optional: for `perennial remove-classes`. Every method inherits this default, and has its `heads` cleared."""
+
+    def remove_classes(self, labels: list[int]) -> None:
+        """Clear what is kept for these classes. They keep their labels, and the model no longer predicts them."""
+
+
+@runtime_checkable
+class Prompting(Protocol):
+    """Optional: for a report's figures on prompts."""
+
+    def prompting(self, batch: Batch) -> dict[str, Tensor]:
+        """The `prompts` and, where they are mixtures, their `coefficients`: (n, blocks, ...)."""
+
+
+@runtime_checkable
+class FixedFeatures(Protocol):
+    """Optional: spares tests their passes once a method has stopped changing its features."""
+
+    def has_fixed_features(self) -> bool:
+        """Whether `forward` gives each test image the same features for as long as this holds."""
+
+
+class Method(MethodBase, Reporting, RemovingClasses):
     """For each task the loop calls `add_task` and `begin_task`, trains each of its `stages`, and calls `end_task`.
 
-    Parameters with `requires_grad` train. Every hook is seeded. What `__init__` and
-    `add_task` create is then moved to the run's device and precision.
+    These are all its hooks, and each has a default. Parameters with `requires_grad` train. Every hook is seeded. What
+    `__init__` and `add_task` create is then moved to the run's device and precision.
     """
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
@@ -159,20 +190,6 @@ class Method(nn.Module):
         """Features for training and prediction alike. It must not read `batch.labels` in evaluation mode."""
         return Output(self.backbone(batch.images))
 
-    def has_fixed_features(self) -> bool:
-        """Whether `forward` gives each test image the same features for as long as this holds. Tests cache them."""
-        return type(self).forward is Method.forward and is_bare(self) and self.backbone.is_unchanged()
-
-    def query(self, batch: Batch, tokens: Tensor) -> Tensor:
-        """The class token of a pass without prompts. A test image's is cached while the backbone is unchanged."""
-        return batch.remembered("query", lambda: self.backbone.class_token(tokens))
-
-    def query_features(self, batch: Batch, tokens: Tensor) -> Tensor:
-        """The features of a pass without prompts, also on a backbone that pools. It must be frozen, as for `query`."""
-        if self.backbone.pooling:
-            return batch.remembered("query", lambda: self.backbone.features(tokens))
-        return self.backbone.final_norm(self.query(batch, tokens))
-
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Tensor:
         """The loss of each image, among the current task's classes only."""
         logits = self.heads.newest(features) / self.settings.temperature
@@ -180,7 +197,10 @@ class Method(nn.Module):
 
     @linear_in_totals
     def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        """The parts of the loss, from the sums of `cross_entropy` and the terms over the batch's `count` images."""
+        """The parts of the loss besides `Output.losses`, from the sums of `cross_entropy` and of `Output.terms`.
+
+        The sums are over the whole batch of `count` images. Override it for what is no mean over images.
+        """
         return {"cross_entropy": totals["cross_entropy"] / count}
 
     def constrain_step(self) -> AbstractContextManager[None]:
@@ -190,42 +210,6 @@ class Method(nn.Module):
     def end_task(self, task: Task, work: TaskWork) -> None:
         """Consolidate. This is the last time that the task's training images can be read."""
 
-    def remove_classes(self, labels: list[int]) -> None:
-        """Stop training against these classes. They keep their labels, and the model no longer predicts them."""
-
     def scores(self, features: Tensor) -> Tensor:
         """Logits (n, all classes seen)."""
         return self.heads(features) / self.settings.temperature
-
-    def report(self) -> Report:
-        """Describe the state after `end_task`, without changing it."""
-        return Report()
-
-    def prompting(self, batch: Batch) -> dict[str, Tensor]:
-        """For reports, where the method has them: `prompts` and the `coefficients` that mix them, (n, blocks, ...)."""
-        return {}
-
-    def weights(self) -> dict[str, Tensor]:
-        """All parameters and buffers but those of the backbone that are frozen and still pretrained."""
-        pretrained = {f"backbone.{name}" for name in self.backbone.pretrained_names()}
-        return {name: value for name, value in super().state_dict().items() if name not in pretrained}
-
-    def state_dict(self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
-        """`weights` and `kept`. Within another module's state, it is a plain module's."""
-        if destination is not None:
-            return super().state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)
-        live = super().state_dict(keep_vars=True) if keep_vars else {}
-        state = {name: live.get(name, value) for name, value in self.weights().items()}
-        state |= {_KEPT + name: value for name, value in self.kept.items()}
-        return {prefix + name: value for name, value in state.items()}
-
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        """The backbone's frozen tensors may be absent, and then stay as they are."""
-        weights = {name: value for name, value in state.items() if not name.startswith(_KEPT)}
-        own = super().state_dict(keep_vars=True)
-        required = {name for name, value in own.items() if value.requires_grad or not name.startswith("backbone.")}
-        if strict and (differing := (required - weights.keys()) | (weights.keys() - own.keys())):
-            raise ValueError(f"The saved weights and the method differ in {', '.join(sorted(differing))}.")
-        result = super().load_state_dict(weights, strict=False, assign=assign)
-        self.kept = {name.removeprefix(_KEPT): value for name, value in state.items() if name.startswith(_KEPT)}
-        return result._replace(missing_keys=sorted(required - weights.keys()))

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cl_core.data.batches import Batch
 from cl_core.data.settings import Channels
 from cl_core.errors import InputError
 from cl_core.models.adapters import BlockAdapters, attached
@@ -175,6 +176,13 @@ class Backbone(nn.Module):
                 "Call `backbone.features`, or set backbone.pooling=class-token to read that token all the same."
             )
         return self._run_blocks(tokens, prompt_for, adapters)[:, 0]
+
+    def query(self, batch: Batch, tokens: Tensor) -> Tensor:
+        """Without prompts: the class token before the final norm, or the features of a model that pools.
+
+        A test image's is cached while the backbone is unchanged.
+        """
+        return batch.remembered("query", lambda: self.features(tokens) if self.pooling else self.class_token(tokens))
 
     @property
     def pooled_tokens(self) -> slice:

@@ -51,14 +51,6 @@ class ClipBackbone(Backbone):
     text_side: TextSide
 
 
-@dataclass(frozen=True)
-class ClipFiles:
-    config: dict[str, Any]
-    pixels: dict[str, Any]
-    """May hold the `mean` and `std`."""
-    weights: Path | None
-
-
 class ClipModel(Architecture):
     """A model that open_clip lists, or that an `open_clip_config.json` in a folder or repository describes."""
 
@@ -82,7 +74,7 @@ class ClipModel(Architecture):
         normalization(self.pixels.get("mean", 0), self.pixels.get("std", 1))
 
     def build(self, weights: Path | None, image_size: int) -> Backbone:
-        return load_clip(ClipFiles(self.config, self.pixels, weights), image_size)
+        return _load(self, weights, image_size)
 
 
 def is_clip(name: str) -> bool:
@@ -93,23 +85,17 @@ def is_clip(name: str) -> bool:
     return Path(name, CONFIG_FILE).is_file() and (has_weights or not Path(name, "config.json").exists())
 
 
-def locate_clip(name: str, weights: str) -> ClipFiles:
-    """Find the config and the weights that `backbone.name` and `backbone.weights` name."""
-    model = ClipModel(name)
-    return ClipFiles(model.config, model.pixels, model.find_weights(name, weights))
-
-
-def load_clip(files: ClipFiles, image_size: int) -> ClipBackbone:
+def _load(model: ClipModel, weights: Path | None, image_size: int) -> ClipBackbone:
     import open_clip
 
     with seeded("backbone"):
-        clip = open_clip.CLIP(**files.config).requires_grad_(False).eval()
-        if files.weights:
-            with refusing(f"{files.weights} does not load as weights of this CLIP model"):
-                open_clip.load_checkpoint(clip, str(files.weights), strict=True)
-        vit = _image_tower(clip, files.config, image_size)
-    mean = files.pixels.get("mean", open_clip.OPENAI_DATASET_MEAN)
-    std = files.pixels.get("std", open_clip.OPENAI_DATASET_STD)
+        clip = open_clip.CLIP(**model.config).requires_grad_(False).eval()
+        if weights:
+            with refusing(f"{weights} does not load as weights of this CLIP model"):
+                open_clip.load_checkpoint(clip, str(weights), strict=True)
+        vit = _image_tower(clip, model.config, image_size)
+    mean = model.pixels.get("mean", open_clip.OPENAI_DATASET_MEAN)
+    std = model.pixels.get("std", open_clip.OPENAI_DATASET_STD)
     backbone = ClipBackbone(vit, image_size, *normalization(mean, std))
     backbone.text_side = TextSide(clip, clip.visual.proj.data, clip.logit_scale.data)
     del clip.visual

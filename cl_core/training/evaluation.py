@@ -92,7 +92,7 @@ class Evaluation:
 
     def _features(self, shares: dict[bytes, np.ndarray], read: Read) -> Iterable[Tensor]:
         """The features of all the rows in order, some at a time."""
-        if not self.model.method.has_fixed_features():
+        if not self.model.has_fixed_features():
             self._fixed_features.clear()
             return self._computed(shares.values(), read)
         known = self._fixed_features[read if self.model.readout.parts else None]

@@ -19,7 +19,8 @@ from cl_core.data.batches import Batch, BatchReader
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
-from cl_core.methods.contract import Method, Report, TaskWork
+from cl_core.methods.contract import FixedFeatures, Method, Report, TaskWork
+from cl_core.models.backbone import is_bare
 from cl_core.models.heads import TaskHeads
 from cl_core.seeding import random_for, seeded_hook
 from cl_core.training import upgrade
@@ -151,6 +152,13 @@ class ContinualModel:
         with self.readout.recording(method.backbone) as tokens:
             features = method(batch).features
         return self.readout.joined(method.backbone, features, tokens)
+
+    def has_fixed_features(self) -> bool:
+        """Whether each test image gets the same features for as long as this holds, so that they can be cached."""
+        method = self.method
+        if isinstance(method, FixedFeatures):
+            return method.has_fixed_features()
+        return type(method).forward is Method.forward and is_bare(method) and self.backbone.is_unchanged()
 
     def classify(self, features: Tensor) -> Tensor:
         return (self.classifier or self.method).scores(features)

@@ -50,7 +50,7 @@ class EvoPrompt(Method):
     def trace(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """Features, and each layer's outputs (blocks, n, units)."""
         backbone, tokens = self.backbone, self.backbone.embed(batch.images)
-        query = self.query_features(batch, tokens) if backbone.pooling else self.query(batch, tokens)
+        query = backbone.query(batch, tokens)
         own_tokens, hidden = tokens.shape[1], F.relu(query @ self.keys.mT)
         outputs = hidden @ self.values.mT
         *staying, last = outputs.unflatten(-1, (self.settings.length, -1)).unbind()

@@ -2,11 +2,10 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.contract import Output, linear_in_totals
+from cl_core.methods.contract import Output
 from cl_core.methods.finetuning.finetune import SlowLearner
 from cl_core.methods.finetuning.settings import LwFSettings
 
@@ -29,11 +28,5 @@ class LwF(SlowLearner):
         with torch.no_grad():
             teacher = self.previous.heads(self.previous(batch).features) / temperature
         student = self.heads.earlier(features) / temperature
-        return Output(features, {"distillation": F.cross_entropy(student, teacher.softmax(1), reduction="none")})
-
-    @linear_in_totals
-    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        parts = super().loss(totals, count)
-        if "distillation" in totals:
-            parts["distillation"] = self.settings.distillation * totals["distillation"] / count
-        return parts
+        distance = F.cross_entropy(student, teacher.softmax(1), reduction="none")
+        return Output(features, losses={"distillation": self.settings.distillation * distance})

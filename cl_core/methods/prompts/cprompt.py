@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods.contract import Method, Output, TaskWork, linear_in_totals
+from cl_core.methods.contract import Method, Output, TaskWork
 from cl_core.methods.prompts.settings import CPromptSettings
 from cl_core.methods.shared.orthonormal import orthonormal_after
 from cl_core.methods.shared.prompt_tuning import chosen_prompts, new_prompt, run_prompted
@@ -46,31 +46,27 @@ class CPrompt(Method):
     def forward(self, batch: Batch) -> Output:
         """In training, the features are those under a random task's prompts, which the newest head learns from."""
         tokens, prompts = self.backbone.embed(batch.images), torch.stack(list(self.prompts))
-        query = self.query_features(batch, tokens) if self.backbone.pooling else self.query(batch, tokens)
+        query = self.backbone.query(batch, tokens)
         cosines = [F.linear(F.normalize(query), F.normalize(keys)) for keys in self.keys]
         if not self.training:
             return Output(self.features_under(tokens, prompts[torch.stack([c.amax(1) for c in cosines]).argmax(0)]))
 
         own, targets = self.features_under(tokens, prompts[-1:]), batch.labels - self.heads.classes[-1].start
         old_keys = sum(map(len, self.keys)) - len(self.keys[-1])
-        terms = {
+        losses = {
             "scratch": F.cross_entropy(self.scratch(own) / self.settings.temperature, targets, reduction="none"),
             "keys": F.cross_entropy(torch.cat(cosines, dim=1), targets + old_keys, reduction="none"),
         }
         if len(prompts) == 1:
-            return Output(own, terms)
+            return Output(own, losses=losses)
         drawn = (batch.uniform(1, key="task")[:, 0] * len(prompts)).long()
         mixed = self.features_under(tokens, chosen_prompts(prompts, drawn))
-        return Output(mixed, terms | {"smoothing": self._smoothing(own)})
+        return Output(mixed, losses=losses | {"smoothing": self._smoothing(own)})
 
     def features_under(self, tokens: Tensor, prompts: Tensor) -> Tensor:
         """With prompts (n or 1, 2, L, D): the class token before the final norm, unless the backbone pools."""
         outputs = run_prompted(self.backbone, tokens, {0: prompts[:, 0], self.settings.second_block: prompts[:, 1]})
         return self.backbone.pool(outputs) if self.backbone.pooling else outputs[:, 0]
-
-    @linear_in_totals
-    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        return {name: total / count for name, total in totals.items()}
 
     def remove_classes(self, labels: list[int]) -> None:
         for classes, keys in zip(self.heads.classes, self.keys, strict=True):

@@ -43,4 +43,4 @@ class DualPrompt(KeyMatching):
         by_block = (*self.general[None].unbind(1), *experts.unbind(1))
         prefixes = {block: Prefix(*rows.unbind(1)) for block, rows in enumerate(by_block)}
         features = self.backbone.features(tokens, lambda block, _: prefixes.get(block))
-        return Output(features, {"match": match})
+        return Output(features, losses={"pull": -self.settings.pull * match})

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.contract import Method, Output, Report, TaskWork, linear_in_totals
+from cl_core.methods.contract import Method, Output, Report, TaskWork
 from cl_core.methods.prompts.settings import ESNSettings
 from cl_core.methods.shared.prompt_tuning import new_prompt, run_prompted
 from cl_core.models.backbone import Backbone
@@ -72,11 +72,7 @@ class ESN(Method):
             return Output(torch.cat([block(outputs) for block in self.blocks], dim=1))
         features = self.blocks[-1](outputs)
         energy = free_energy(self.heads.newest(features) / self.settings.temperature, self.settings.follow)
-        return Output(features, {"anchor": (energy - self.settings.anchor).square()})
-
-    @linear_in_totals
-    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        return super().loss(totals, count) | {"anchor": self.settings.anchoring * totals["anchor"] / count}
+        return Output(features, losses={"anchor": self.settings.anchoring * (energy - self.settings.anchor).square()})
 
     def end_task(self, task: Task, work: TaskWork) -> None:
         def measure(batch: Batch) -> dict[str, Tensor]:

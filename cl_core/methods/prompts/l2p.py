@@ -31,4 +31,4 @@ class L2P(KeyMatching):
         for block in range(backbone.depth - 1):
             tokens = backbone.run_block(block, tokens)
         outputs = backbone.run_block(backbone.depth - 1, tokens, keep=prompt_positions)
-        return Output(backbone.final_norm(outputs).mean(1), {"match": match.sum(1)})
+        return Output(backbone.final_norm(outputs).mean(1), losses={"pull": -self.settings.pull * match.sum(1)})

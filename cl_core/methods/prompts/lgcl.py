@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods.contract import Output, TaskWork, linear_in_totals
+from cl_core.methods.contract import Output, TaskWork
 from cl_core.methods.prompts.dualprompt import DualPrompt
 from cl_core.methods.prompts.settings import LGCLSettings
 from cl_core.models.backbone import Backbone
@@ -54,17 +54,12 @@ class LGCL(DualPrompt):
 
         earlier = drawn(self.task_texts[:-1], "task") if len(self.keys) > 1 else 0
         key = F.normalize(self.keys[-1], dim=0).expand(len(batch), -1)
-        terms = {"task_guidance": 1 - (key * (self.task_texts[-1] - earlier)).sum(1)}
+        losses = {"task_guidance": self.settings.task_guidance * (1 - (key * (self.task_texts[-1] - earlier)).sum(1))}
         if old_classes := self.heads.classes[-1].start:
             wanted = self.class_texts[batch.labels] - drawn(self.class_texts[:old_classes], "class")
-            terms["class_guidance"] = 1 - (F.normalize(output.features) * wanted).sum(1)
-        return Output(output.features, output.terms | terms)
-
-    @linear_in_totals
-    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        weights = {"task_guidance": self.settings.task_guidance, "class_guidance": self.settings.class_guidance}
-        guidance = {name: weight * totals[name] / count for name, weight in weights.items() if name in totals}
-        return super().loss(totals, count) | guidance
+            turned = 1 - (F.normalize(output.features) * wanted).sum(1)
+            losses["class_guidance"] = self.settings.class_guidance * turned
+        return Output(output.features, losses=output.losses | losses)
 
     def remove_classes(self, labels: list[int]) -> None:
         clear_rows(labels, range(len(self.class_texts)), self.class_texts)

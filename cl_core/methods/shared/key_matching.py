@@ -6,15 +6,12 @@ from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.contract import Method, linear_in_totals
+from cl_core.methods.contract import Method
 from cl_core.methods.shared.settings import KeyMatchingSettings
 
 
 class KeyMatching(Method):
-    """Each image picks for itself. The authors' programs let a test batch vote, which gives its task away.
-
-    `forward` returns the term `match`: the summed cosine of each image with its chosen keys.
-    """
+    """Each image picks for itself. The authors' programs let a test batch vote, which gives its task away."""
 
     settings: KeyMatchingSettings
 
@@ -31,7 +28,3 @@ class KeyMatching(Method):
         """(n, keys), from the embedded images."""
         query = self.query_features(batch, tokens)
         return F.normalize(query, dim=-1) @ F.normalize(keys, dim=-1).T
-
-    @linear_in_totals
-    def loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
-        return super().loss(totals, count) | {"pull": -self.settings.pull * totals["match"] / count}

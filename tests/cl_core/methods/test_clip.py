@@ -12,7 +12,7 @@ from cl_core.classifiers.replay import draw, fit_gaussians, moments
 from cl_core.data.batches import Batch
 from cl_core.errors import InputError
 from cl_core.methods.clip.text_head import TextHead, refined_projection
-from cl_core.models.clip import locate_clip
+from cl_core.models.clip import ClipModel
 from cl_core.models.loading import backbone_fingerprint, load_backbone
 from cl_core.models.settings import BackboneSettings
 from cl_core.seeding import seeded
@@ -137,9 +137,9 @@ def test_the_projection_and_scale_keep_training_and_only_refinement_moves_them_a
 
 def test_a_tag_names_its_repository_and_its_activation(monkeypatch):
     monkeypatch.setattr("cl_core.models.architecture.find_file", lambda repository, names: f"{repository}/{names[0]}")
-    files = locate_clip("open_clip:ViT-B-16.openai", "pretrained")
-    assert files.weights == "timm/vit_base_patch16_clip_224.openai/open_clip_model.safetensors"
-    assert files.config["quick_gelu"]
+    model = ClipModel(name := "open_clip:ViT-B-16.openai")
+    assert model.find_weights(name, "pretrained") == "timm/vit_base_patch16_clip_224.openai/open_clip_model.safetensors"
+    assert model.config["quick_gelu"]
 
 
 def test_a_weights_file_loads_at_another_image_size_and_has_a_fingerprint(tmp_path):

@@ -8,8 +8,8 @@ import torch
 
 from cl_core.classifiers.gaussian import GaussianClassifier
 from cl_core.classifiers.settings import GaussianSettings
-from cl_core.methods.contract import Method
 from cl_core.models.heads import TaskHeads
+from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner
 from tests.cl_core.methods.cases import as_domains, scenario_of
 from tests.tiny import tiny_config
@@ -40,7 +40,7 @@ def test_the_gaussian_classifier_over_domains_is_the_one_fitted_on_all_at_once()
 
 @pytest.mark.parametrize("held_out", [True, False])
 def test_each_test_image_is_read_once_per_stage_and_counted_for_its_tasks(held_out, monkeypatch):
-    monkeypatch.setattr(Method, "has_fixed_features", lambda _: False)  # fixed ones are computed once in all
+    monkeypatch.setattr(ContinualModel, "has_fixed_features", lambda _: False)  # fixed ones are computed once in all
     config = tiny_config(recipe="nearest-mean/digits")
     scenario, reads = as_domains(scenario_of(config), held_out), Counter()
 

@@ -1,6 +1,7 @@
 """What the contract does for a method that is written outside the package."""
 
 import copy
+import inspect
 import re
 
 import pytest
@@ -9,7 +10,7 @@ from torch import nn
 
 from cl_core.data.batches import Batch
 from cl_core.errors import InputError
-from cl_core.methods.contract import Method, Output, Stage
+from cl_core.methods.contract import Method, Output, Report, Stage
 from tests.cl_core.methods import own_methods
 from tests.shared_data import ROOT
 from tests.tiny import KeepEverySnapshot, assert_identical, learned, learner_for, tiny_config
@@ -201,8 +202,8 @@ def test_a_stage_may_unfreeze_and_a_number_in_a_prefix_matches_whole_and_a_buffe
 class QueriesAChangingBackbone(Method):
     def forward(self, batch):
         tokens = self.backbone.embed(batch.images)
-        assert_identical(self.query(batch, tokens), self.backbone.class_token(tokens))
-        return Output(self.query(batch, tokens))
+        assert_identical(self.backbone.query(batch, tokens), self.backbone.class_token(tokens))
+        return Output(self.backbone.query(batch, tokens))
 
     def end_task(self, task, work):
         self.backbone.vit.blocks[0].mlp.fc1.weight.data *= 2
@@ -215,6 +216,48 @@ def test_a_cached_query_does_not_outlive_a_change_of_the_backbone():
 def test_a_loss_part_that_begins_late_keeps_its_steps():
     losses = learned(config_of("examples.lora:LoRA")).progress.losses
     assert [value is None for value in losses["distillation"]] == [True] * 9 + [False] * 18
+
+
+class WithOneLineLoss(Method):
+    def __init__(self, settings, backbone, task_count):
+        super().__init__(settings, backbone, task_count)
+        self.scale = nn.Parameter(torch.ones(backbone.width))
+
+    def forward(self, batch):
+        features = self.scale * self.query_features(batch, self.backbone.embed(batch.images))
+        return Output(features, losses={"size": 3 * features.square().mean(1)})
+
+
+class ExtendsEachDefault(WithOneLineLoss):
+    def forward(self, batch):
+        output = super().forward(batch)
+        return Output(output.features, output.losses)
+
+    def loss(self, totals, count):
+        return super().loss(totals, count) | {"size": totals["size"] / count}
+
+    def remove_classes(self, labels):
+        super().remove_classes(labels)
+        self.removed = len(labels)
+
+    def report(self):
+        return Report(super().report().metrics | {"removed": self.removed})
+
+
+def test_a_one_line_loss_trains_as_a_term_does_and_the_defaults_can_be_extended():
+    changes = {"train.micro_batch_size": 4, "train.precision": "float64"}
+    short, long = (learned(config_of(method, changes)) for method in (WithOneLineLoss, ExtendsEachDefault))
+    assert list(short.progress.losses) == ["cross_entropy", "size"]
+    torch.testing.assert_close(short.progress.losses, long.progress.losses)
+    long.model.remove_classes([0, 1])
+    assert long.model.report().metrics == {"removed": 2}
+
+
+def test_the_manual_lists_exactly_the_hooks():
+    manual = (ROOT / "docs/adding-a-method.md").read_text()
+    table = manual.partition("## The hooks")[2].partition("\n#")[0]
+    hooks = [name for name, value in vars(Method).items() if inspect.isfunction(value)]
+    assert re.findall(r"^\| `(\w+)\(", table, re.MULTILINE) == hooks
 
 
 def test_only_parameters_count_as_trained():

@@ -40,7 +40,8 @@ def _seeded():
 def loss_of(method, batch):
     output = method.train()(batch)
     terms = {"cross_entropy": method.cross_entropy(output.features, batch.labels), **output.terms}
-    return method.loss({name: term.sum(0) for name, term in terms.items()}, len(batch))
+    parts = method.loss({name: term.sum(0) for name, term in terms.items()}, len(batch))
+    return parts | {name: loss.mean() for name, loss in output.losses.items()}
 
 
 def reached(method, loss):
@@ -370,12 +371,11 @@ def test_lgcl_turns_the_key_to_its_tasks_sentence_and_features_to_their_classes(
     parts, output, key = loss_of(method, SECOND_TASK), method(SECOND_TASK), method.keys[1]
     assert_close(parts["task_guidance"], 0.323 * (1 - cosine(key, tasks[1]) + cosine(key, tasks[0])))
     negatives = set()
-    for feature, label, term in zip(output.features, SECOND_TASK.labels, output.terms["class_guidance"], strict=True):
-        rest = term - 1 + cosine(feature, classes[label])
+    for feature, label, loss in zip(output.features, SECOND_TASK.labels, output.losses["class_guidance"], strict=True):
+        rest = loss / 0.137 - 1 + cosine(feature, classes[label])
         (negative,) = (old for old in (0, 1) if torch.isclose(rest, cosine(feature, classes[old])))
         negatives.add(negative)
     assert negatives == {0, 1}
-    assert_close(parts["class_guidance"], 0.137 * output.terms["class_guidance"].mean())
     assert reached(method, parts["task_guidance"]) == {"keys.1"}
     assert reached(method, parts["class_guidance"]) == {"general", "experts.1"}
 

@@ -38,7 +38,7 @@ def test_l2p_reads_the_mean_output_of_each_images_best_prompts():
         picks.add(frozenset(best))
 
     assert len(picks) > 1
-    assert_close(method.loss(NO_LOSS | {"match": output.terms["match"].sum()}, 12)["pull"], -0.5 * sum(matches) / 12)
+    assert_close(output.losses["pull"].mean(), -0.5 * sum(matches) / 12)
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -49,11 +49,11 @@ def test_dualprompt_trains_the_newest_expert_and_tests_with_the_best_matching_on
     method.keys[0].data, method.keys[1].data = vit(batch.images[:2])
     output, picks = method(batch), set()
 
-    for image, feature, match in zip(batch.images, output.features, output.terms["match"], strict=True):
+    for image, feature, pull in zip(batch.images, output.features, output.losses["pull"], strict=True):
         cosines = [cosine(vit(image[None])[0], key) for key in method.keys]
         chosen = 1 if training else cosines.index(max(cosines))
         assert_close(feature, with_prefixes(vit, image, [*method.general, *method.experts[chosen]]))
-        assert_close(match, cosines[chosen])
+        assert_close(pull, -cosines[chosen])
         picks.add(chosen)
 
     assert picks == ({1} if training else {0, 1})

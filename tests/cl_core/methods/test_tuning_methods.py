@@ -164,8 +164,7 @@ def test_lwf_distils_the_old_classes_only():
     learner.model.add_task(learner.scenario.tasks[2])
 
     def term_and_gradients():
-        total = method.train()(IMAGES).terms["distillation"].sum()
-        term = method.loss({"cross_entropy": torch.zeros(()), "distillation": total}, 6)["distillation"]
+        term = method.train()(IMAGES).losses["distillation"].mean()
         tensors = [method.backbone.vit.pos_embed, *(layer.weight for layer in method.heads.layers)]
         gradients = torch.autograd.grad(term, tensors, materialize_grads=True)
         return term, [bool(gradient.abs().max() > 1e-12) for gradient in gradients]

@@ -59,7 +59,7 @@ def test_fixed_features_are_computed_once_and_change_no_result(method, changes, 
     counts = Counter(row for read in reads for row in read)
     assert [counts[task.rows["test"][0]] for task in cached.scenario.tasks] == times_read
 
-    monkeypatch.setattr(type(cached.model.method), "has_fixed_features", lambda _: False)
+    monkeypatch.setattr(type(cached.model), "has_fixed_features", lambda _: False)
     plain = learned(config).progress
     assert (cached.progress.correct, cached.progress.in_own_task) == (plain.correct, plain.in_own_task)
     assert cached.progress.task_probabilities == pytest.approx(plain.task_probabilities, abs=1e-5)
