@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cl_core.classifiers.products import products_of, square
+from cl_core.classifiers.products import products_of
 from cl_core.errors import InputError
 
 _BY_CLASS = ("counts", "class_sums", "contrasts", "contrast_weights")
@@ -34,8 +34,6 @@ def class_means(sums: dict[str, Tensor]) -> Tensor:
 def added(earlier: dict[str, Tensor], newest: dict[str, Tensor], sign: int = 1) -> dict[str, Tensor]:
     """The sums over all tasks. The earlier ones have rows for fewer classes, or are not there yet."""
     totals = {name: sign * newest[name] for name in _SUMS if name in newest}
-    if "products" in earlier and earlier["products"].ndim > totals["products"].ndim:  # 0.2.0 stored wide ones whole
-        totals["products"] = square(totals["products"], len(earlier["products"]))
     for name in totals.keys() & earlier.keys():
         totals[name][: len(earlier[name])] += earlier[name]
     return totals
@@ -54,7 +52,7 @@ def without_classes(sums: dict[str, Tensor], labels: list[int]) -> dict[str, Ten
     """The sums with these classes' rows emptied. How their images varied about their means stays in `products`."""
     rest = {name: sums[name].index_fill(0, torch.tensor(labels), 0) for name in _BY_CLASS if name in sums}
     between = class_means(sums)[labels] * sums["counts"][labels, None].sqrt()
-    return rest | {"products": sums["products"] - products_of(between, like=sums["products"])}
+    return rest | {"products": sums["products"] - products_of(between)}
 
 
 @contextmanager

@@ -50,7 +50,7 @@ def moved(state: dict[str, Tensor], drift: Drift) -> dict[str, Tensor]:
     mixed = torch.cat([square(state["products"], totals.shape[1], inputs).T, totals.sum(0)[None]])
     given = torch.cat([mixed[:, :inputs], torch.cat([totals.sum(0)[:inputs], counts.sum()[None]])[:, None]], dim=1)
     half = mixed + given @ change / 2
-    grown = products_of(torch.cat([change, half]), torch.cat([half, change]), like=state["products"])
+    grown = products_of(torch.cat([change, half]), torch.cat([half, change]))
     sums = {"class_sums": after(totals, counts), "products": state["products"] + grown}
     if "contrasts" in state:
         sums["contrasts"] = after(state["contrasts"], state["contrast_weights"][:, 0])

@@ -7,13 +7,20 @@ WIDEST_SQUARE = 4096
 _BAND = 128
 
 
-def products_of(rows: Tensor, others: Tensor | None = None, like: Tensor | None = None) -> Tensor:
-    """rowsᵀ·others, which must be symmetric, or rowsᵀ·rows. Its form is that of `like`, or its width's."""
+def products_of(rows: Tensor, others: Tensor | None = None) -> Tensor:
+    """rowsᵀ·others, which must be symmetric, or rowsᵀ·rows."""
     others = rows if others is None else others
-    if rows.shape[1] <= WIDEST_SQUARE if like is None else like.ndim == 2:
+    if rows.shape[1] <= WIDEST_SQUARE:
         return rows.T @ others
     starts = range(0, rows.shape[1], _BAND)
     return torch.cat([(rows[:, start : start + _BAND].T @ others[:, start:]).flatten() for start in starts])
+
+
+def compact(matrix: Tensor) -> Tensor:
+    """A symmetric matrix in the form that `products_of` gives."""
+    if len(matrix) <= WIDEST_SQUARE:
+        return matrix
+    return torch.cat([matrix[start : start + _BAND, start:].flatten() for start in range(0, len(matrix), _BAND)])
 
 
 def square(products: Tensor, width: int, columns: int | None = None) -> Tensor:

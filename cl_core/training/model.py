@@ -196,6 +196,7 @@ class ContinualModel:
 
     def restore(self, snapshot: Snapshot, tasks: list[Task]) -> None:
         """Take the state of a snapshot that was made within or after the last of `tasks`."""
+        snapshot = upgrade.tensors(snapshot, self.method.settings.name, tasks, self._follows_drift)
         for task in tasks:
             self._growing.add(task)
         self._growing.restore_trainable(snapshot.part("trainable"))
@@ -203,12 +204,8 @@ class ContinualModel:
         if self.classifier:
             self.classifier.state = snapshot.part("classifier")
         self.calibration.state = snapshot.part("calibration")
-        if self.classifier and "features" in self.calibration.state:
-            upgrade.replace_feature_sample(self.calibration, self.classifier)
-        earlier, before = self._growing.tasks[:-1] if snapshot.progress.step else [], snapshot.part("before")
-        if earlier and self._follows_drift and self.method.settings.name == "graft" and not before:
-            before = upgrade.graft_before_task(self.method.weights(), earlier[-1])
-        self._previous.remember(earlier, before)
+        upgrade.replace_feature_sample(self.calibration, self.classifier)
+        self._previous.remember(self._growing.tasks[:-1] if snapshot.progress.step else [], snapshot.part("before"))
         self._offer_previous()
 
     def _offer_previous(self) -> None:

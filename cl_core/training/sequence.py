@@ -16,6 +16,7 @@ from cl_core.data.scenario import Scenario, Task
 from cl_core.data.text import some
 from cl_core.errors import Diverged
 from cl_core.seeding import seeded
+from cl_core.training import upgrade
 from cl_core.training.collectives import Collectives
 from cl_core.training.evaluation import Evaluation
 from cl_core.training.experiment import Experiment
@@ -105,8 +106,7 @@ class Learner:
         self.progress = progress = copy.deepcopy(snapshot.progress)
         started = self.scenario.tasks[: progress.task + (progress.step > 0)]
         self.model.restore(snapshot, started)
-        if len(progress.steps) < len(progress.seconds):
-            progress.upgrade([self.schedule(task).steps if progress.losses else 0 for task in started])
+        upgrade.count_steps(progress, (self.schedule(task).steps for task in started))
         if progress.step:
             self._start_stage(self.schedule(started[-1]).span_at(progress.step - 1))
             assert self._optimizer

@@ -54,11 +54,6 @@ class Progress:
             values += [*[None] * (taken - len(values)), value]
         self.step += 1
 
-    def upgrade(self, steps: list[int]) -> None:
-        """Complete what the first release stored: it had no `steps`, and no offset for a loss part that began late."""
-        taken, self.steps = self.steps_taken, steps
-        self.losses = {name: [None] * (taken - len(values)) + values for name, values in self.losses.items()}
-
     def scores(self, tasks: int | None = None) -> dict[str, Scores]:
         """By split, as they stood after the first `tasks` tasks."""
         return {split: Scores(rows[:tasks], self.sizes[split]) for split, rows in self.correct.items()}

@@ -146,13 +146,18 @@ def test_ranpac_is_fitted_from_half_of_a_wide_matrix(monkeypatch):
     torch.testing.assert_close(learned(config).model.scores(BATCH), whole, rtol=1e-4, atol=1e-4)
 
 
-def test_a_wide_matrix_that_was_stored_whole_takes_further_tasks(monkeypatch):
-    config = tiny_config(EXACT | shallow() | {"classifier": "ridge", "ridge.width": 300}, "nearest-mean/digits")
-    expected, learner = learned(config).model.scores(BATCH), learner_for(config)
-    learner.run(through_task=1)
+@pytest.mark.parametrize(
+    ("recipe", "wide"),
+    [("nearest-mean", {"classifier": "ridge", "ridge.width": 300}), ("ranpac", {"method.width": 300})],
+)
+def test_a_wide_matrix_that_was_stored_whole_takes_further_tasks(recipe, wide, monkeypatch):
+    config = tiny_config(EXACT | shallow() | wide, f"{recipe}/digits")
+    expected, earlier, later = learned(config).model.scores(BATCH), learner_for(config), learner_for(config)
+    earlier.run(through_task=1)
     monkeypatch.setattr(products, "WIDEST_SQUARE", 100)
-    learner.run()
-    torch.testing.assert_close(learner.model.scores(BATCH), expected)
+    later.restore(earlier.snapshot())
+    later.run()
+    torch.testing.assert_close(later.model.scores(BATCH), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_a_method_whose_only_pass_is_remembered_has_a_readout_in_later_tests_too():

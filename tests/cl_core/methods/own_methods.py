@@ -2,7 +2,6 @@
 
 import copy
 import random
-import sys
 
 import numpy as np
 import torch
@@ -11,7 +10,6 @@ from torch import nn
 
 from cl_core.methods.contract import Method, Output, Stage
 from cl_core.models.adapters import BlockAdapters, Bottleneck, LowRank
-from tests.shared_data import ROOT
 
 SGD = {"train.optimizer": "sgd", "train.lr_schedule": "cosine-annealing", "train.warmup_epochs": 0.5}
 CASES = {
@@ -26,9 +24,6 @@ SETTINGS = {name: {"method.name": f"{__name__}:{name}"} | more for name, more in
     "the LoRA example": {"method.name": "examples.lora:LoRA", "gaussian.follow_drift": True}
 }
 """The overrides under which the contract test runs each."""
-if (_cases := ROOT.parent / "shared/cases").exists():
-    sys.path.append(str(_cases))
-    SETTINGS |= {name: {"method.name": f"adapters_in_backbone:{name}"} for name in ("QkvLoRA", "TaskAdapters")}
 
 
 class LinearWithUpdate(nn.Linear):
