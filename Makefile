@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/mypy
 
 docs: .venv/installed
-	$(BIN)/python -m orchestration.config.reference > docs/settings.md
+	$(BIN)/python -m docs.generate
 
 install: .venv/installed-dev
 

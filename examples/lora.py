@@ -8,12 +8,19 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import nn
 
-from cl_core.data.batches import Batch
-from cl_core.data.scenario import Task
-from cl_core.methods.contract import Method, MethodSettings, Output, Stage
-from cl_core.models.adapters import BlockAdapters, LowRank
-from cl_core.models.backbone import Backbone
-from cl_core.settings import FROM_SECOND_TASK, Weight
+from perennial import (
+    FROM_SECOND_TASK,
+    Backbone,
+    Batch,
+    BlockAdapters,
+    LowRank,
+    Method,
+    MethodSettings,
+    Output,
+    Stage,
+    Task,
+    Weight,
+)
 
 
 class LoRASettings(MethodSettings):

@@ -5,11 +5,7 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
-from cl_core.data.batches import Batch
-from cl_core.data.scenario import Task
-from cl_core.methods.contract import Method, MethodSettings, Output, Report, TaskWork
-from cl_core.models.backbone import Backbone
-from cl_core.settings import FROM_SECOND_TASK, Weight
+from perennial import FROM_SECOND_TASK, Backbone, Batch, Method, MethodSettings, Output, Report, Task, TaskWork, Weight
 
 
 class SteadySettings(MethodSettings):

@@ -1,4 +1,4 @@
-"""Writes the settings reference from the settings themselves: `make docs`."""
+"""The settings reference, made from the settings themselves. `make docs` writes it."""
 
 from pydantic.fields import FieldInfo
 
@@ -63,7 +63,3 @@ def _limits(field: FieldInfo) -> str:
     low = f"[{shown(bounds.ge)}" if bounds.gt is None else f"({shown(bounds.gt)}"
     high = f"{shown(bounds.le)}]" if bounds.lt is None else f"{shown(bounds.lt)})"
     return f"{low}, {high}"
-
-
-if __name__ == "__main__":
-    print(settings_reference(), end="")

@@ -1,0 +1,107 @@
+"""The tutorials' code blocks, on a tiny random ViT and with Perennial installed outside the checkout."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.commands import Tracked, finish, python_path, start
+from tests.shared_data import ROOT
+
+pytestmark = pytest.mark.slow
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+TINY_VIT = ["backbone.name=test_vit", "backbone.weights=random", "backbone.image_size=32"]
+DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven"]
+
+
+def call(*words):
+    subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+
+
+def install(way, folder):
+    source, site = folder / "source", folder / "site"
+    for package in ("cl_core", "orchestration", "perennial"):
+        shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, source)
+    if way == "wheel":
+        call(*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, source)
+        requirement = next(folder.glob("perennial-*.whl"))
+    else:
+        for words in (["init"], ["add", "."], ["commit", "-m", "Source"]):
+            call("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com", *words)
+        requirement = f"git+{source.as_uri()}"
+    call(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, requirement)
+    return site
+
+
+@pytest.fixture
+def follow(way, runs, tmp_path_factory):
+    """Follows a page, and gives a function for what the one step that starts with some text printed."""
+    site = install(way, tmp_path_factory.mktemp(way))
+
+    def follow(page, *overrides):
+        reader = [sys.executable, ROOT / "tests/examples/follow_tutorial.py"]
+        finish(start(ROOT / "docs" / page, *TINY_VIT, *overrides, program=reader, env=python_path(site)))
+        transcript = json.loads(Path("transcript.json").read_text())
+        assert Path(transcript["installed"]).is_relative_to(site)
+
+        def printed(beginning):
+            (output,) = [output for step, output in transcript.items() if step.startswith(beginning)]
+            return output
+
+        return printed
+
+    return follow
+
+
+def read(file):
+    return json.loads(Path(file).read_text())
+
+
+@pytest.mark.parametrize("way", ["wheel", pytest.param("git", marks=pytest.mark.soak)])
+def test_the_engineers_model_rejects_a_flower_and_learns_two_more_classes(follow):
+    printed = follow("tutorial-photos.md")
+
+    assert "6 classes in 3 tasks; images: 96 train, 24 test" in printed("perennial check")
+    results = read("runs/first/results.json")
+    assert results["final_accuracy"] > 60 and results["frozen_baseline"]["final_accuracy"] > 60
+    assert f"{results['final_accuracy']:.2f}" in printed("perennial run")
+    assert set(read("model-1/model.json")["class_names"]) == set(DIGITS[:6])
+    assert set(read("model-2/model.json")["class_names"]) == set(DIGITS)
+
+    before = dict(line.split()[:2] for line in printed("perennial predict").splitlines())
+    assert before["unsorted/flower.png"] == "(unknown)"
+    assert sum(before[f"unsorted/{name}.png"] == name for name in DIGITS[:6]) >= 4
+
+    *labelled, (_, accuracy) = [line.split()[:2] for line in printed("import perennial").splitlines()]
+    assert {("six.png", "six"), ("seven.png", "seven")} <= set(map(tuple, labelled))
+    assert float(accuracy) > 60
+    assert f"Accuracy on 40 images of known classes: {float(accuracy):.2f}" in printed("perennial evaluate")
+    assert "Added since: seven, six" in printed("perennial evaluate")
+
+
+@pytest.mark.parametrize("way", ["git", pytest.param("wheel", marks=pytest.mark.soak)])
+def test_the_researchers_method_joins_the_comparison_with_its_extra_loss(follow):
+    printed = follow("tutorial-research.md", "data.classes=4", "data.tasks=2", "data.train_per_class=16")
+
+    assert f"{read('runs/cpg-digits/results.json')['final_accuracy']:.2f}" in printed("perennial run")
+    rows = [line.split() for line in printed("import perennial").splitlines()]
+    accuracies = {(row[0], row[1]): float(row[2]) for row in rows if len(row) == 3 and row[1] in ("1", "2")}
+    assert accuracies.keys() == {(recipe, seed) for recipe in ("frozen", "cpg", "Anchored") for seed in "12"}
+    for (recipe, seed), accuracy in accuracies.items():
+        stored = read(f"runs/study/trials/{recipe},seed={seed}/results.json")["final_accuracy"]
+        assert accuracy == pytest.approx(stored, abs=0.051) and accuracy > 50
+
+    anchor = [value for _, value in Tracked().history("Anchored,seed=1", "loss/anchor")]
+    assert anchor[0] == pytest.approx(0, abs=1e-5) and max(anchor) > 1e-4
+
+    with Path("report/results.csv").open(newline="") as file:
+        assert len(list(csv.DictReader(file))) == 3
+    assert "Anchored" in Path("report/report.html").read_text()
+    assert {".png", ".pdf"} <= {file.suffix for file in Path("report").glob("*-drift.*")}
