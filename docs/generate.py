@@ -19,8 +19,9 @@ from orchestration.config.reference import settings_reference
 
 _COMMANDS = """# Commands
 
-`RECIPE` is a [shipped name or a YAML file](recipes.md), and `key=value` changes a [setting](settings.md). `python -m perennial` is the same
-as `perennial`. Each command is also a [Python function](python.md). `make docs` generates this page from the commands' `--help`.
+`RECIPE` is a [shipped name or a YAML file](recipes.md), and `key=value` changes a [setting](settings.md).
+`python -m perennial` is the same as `perennial`, and each command is also a [Python function](python.md).
+`make docs` generates this page from the commands' `--help`.
 
 | exit status | meaning | what the Python function raises |
 |--:|---|---|
@@ -32,9 +33,9 @@ as `perennial`. Each command is also a [Python function](python.md). `make docs`
 | environment variable | meaning |
 |---|---|
 | `PERENNIAL_STORAGE` | Where runs are stored: a folder, or a URI that pyarrow opens. The default is `./runs` |
-| `PERENNIAL_CACHE` | The [cache of data sets](data.md#the-cache), as an absolute path. The default is `~/.cache/perennial` |
+| `PERENNIAL_CACHE` | The [cache's](data.md#the-cache) absolute path. The default is `~/.cache/perennial` |
 | `PERENNIAL_OFFLINE` | With `1`, no data set is downloaded |
-| `PERENNIAL_CLUSTER` | The file of a [cluster](cluster.md) that `ray up` started. The default is `./cluster.yaml`, if that is up |
+| `PERENNIAL_CLUSTER` | A [cluster's](cluster.md) file. The default is `./cluster.yaml`, if that is up |
 | `RAY_ADDRESS` | Any other running Ray cluster. With neither, each command starts and ends a Ray of its own |
 | `MLFLOW_TRACKING_URI`, `MLFLOW_EXPERIMENT_NAME` | Another [MLflow store or experiment](tracking.md#mlflow) |
 | `HF_TOKEN` | The token for a gated or private [backbone](backbones.md) |
@@ -42,9 +43,10 @@ as `perennial`. Each command is also a [Python function](python.md). `make docs`
 
 _PYTHON = """# Python
 
-All these names come from `import perennial`, which loads PyTorch only when it is needed. `make docs` generates this page from their docstrings.
+All these names come from `import perennial`, which loads PyTorch only when it is needed.
+`make docs` generates this page from their docstrings.
 
-- `overrides` is a dictionary of [settings](settings.md), such as `{"train.lr": 0.01}`, or a list of `key=value` strings.
+- `overrides` is a dictionary of [settings](settings.md), such as `{"train.lr": 0.01}`, or a list of `key=value`.
 - `storage`, `cluster` and the other options mean what [the commands'](commands.md) flags of those names mean.
 - The functions print progress and warnings, and return what a command would print as a table.
 - A method's class can stand in place of its name, as `method.name` or among the recipes of `compare`.

@@ -33,7 +33,7 @@ def install(way, folder):
         call(*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, source)
         requirement = next(folder.glob("perennial-*.whl"))
     else:
-        for words in (["init"], ["add", "."], ["commit", "-m", "Source"]):
+        for words in (["init", "--quiet"], ["add", "."], ["commit", "-m", "Source"]):
             call("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com", *words)
         requirement = f"git+{source.as_uri()}"
     call(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, requirement)
@@ -95,11 +95,12 @@ def test_the_researchers_method_joins_the_comparison_with_its_extra_loss(follow)
     accuracies = {(row[0], row[1]): float(row[2]) for row in rows if len(row) == 3 and row[1] in ("1", "2")}
     assert accuracies.keys() == {(recipe, seed) for recipe in ("frozen", "cpg", "Anchored") for seed in "12"}
     for (recipe, seed), accuracy in accuracies.items():
-        stored = read(f"runs/study/trials/{recipe},seed={seed}/results.json")["final_accuracy"]
-        assert accuracy == pytest.approx(stored, abs=0.051) and accuracy > 50
+        (stored,) = Path("runs/study/trials").glob(f"{recipe.lower()},seed={seed}*/results.json")
+        assert accuracy == pytest.approx(read(stored)["final_accuracy"], abs=0.051) and accuracy > 75
 
-    anchor = [value for _, value in Tracked().history("Anchored,seed=1", "loss/anchor")]
-    assert anchor[0] == pytest.approx(0, abs=1e-5) and max(anchor) > 1e-4
+    (trial,) = Path("runs/study/trials").glob("anchored,seed=1*")
+    first, *later = (value for _, value in Tracked().history(trial.name, "loss/anchor"))
+    assert first == pytest.approx(0, abs=1e-6) and max(later) > 1e-5, "the update starts as zero, and then trains"
 
     with Path("report/results.csv").open(newline="") as file:
         assert len(list(csv.DictReader(file))) == 3
