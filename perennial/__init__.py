@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from cl_core.methods.contract import Report as Report
     from cl_core.methods.contract import Stage as Stage
     from cl_core.methods.contract import TaskWork as TaskWork
+    from cl_core.methods.contract import linear_in_totals as linear_in_totals
     from cl_core.models.adapters import BlockAdapters as BlockAdapters
+    from cl_core.models.adapters import Bottleneck as Bottleneck
     from cl_core.models.adapters import LowRank as LowRank
     from cl_core.models.backbone import Backbone as Backbone
+    from cl_core.models.backbone import Prefix as Prefix
     from cl_core.settings import FROM_SECOND_TASK as FROM_SECOND_TASK
     from cl_core.settings import Weight as Weight
     from orchestration.errors import Interrupted as Interrupted
@@ -34,11 +37,11 @@ _NAMES = {
     "perennial.models": "Evaluation Model Prediction evaluate export learn load predict remove_classes",
     "cl_core.errors": "InputError",
     "orchestration.errors": "Interrupted TrainingFailed",
-    "cl_core.methods.contract": "Kept Method MethodSettings Output Report Stage TaskWork",
+    "cl_core.methods.contract": "Kept Method MethodSettings Output Report Stage TaskWork linear_in_totals",
     "cl_core.data.batches": "Batch",
     "cl_core.data.scenario": "Task",
-    "cl_core.models.adapters": "BlockAdapters LowRank",
-    "cl_core.models.backbone": "Backbone",
+    "cl_core.models.adapters": "BlockAdapters Bottleneck LowRank",
+    "cl_core.models.backbone": "Backbone Prefix",
     "cl_core.settings": "FROM_SECOND_TASK Weight",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}

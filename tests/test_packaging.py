@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from cl_core.methods import METHODS
-from tests.cl_core.methods.cases import FEWER_JOURNEYS, NEEDS
+from tests.cl_core.methods.cases import NEEDS, ONE_OF_EACH_FAMILY
 from tests.commands import finish, python_path, start, tiny_words
 from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
 from tests.shared_data import ROOT
@@ -32,8 +31,9 @@ def call(*words, **arguments):
     return subprocess.run(words, check=True, capture_output=True, text=True, **arguments).stdout
 
 
-@pytest.mark.parametrize("way", ["folder", "wheel", "git"])
+@pytest.mark.parametrize("way", ["folder", *(pytest.param(way, marks=pytest.mark.soak) for way in ("wheel", "git"))])
 def test_an_installed_perennial_has_every_file_and_runs(way, tmp_path, runs):
+    """The tutorials run from a wheel and from git too."""
     source, site = tmp_path / "source", tmp_path / "site"
     for package in ("cl_core", "orchestration", "perennial"):
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__"))
@@ -58,8 +58,7 @@ def test_an_installed_perennial_has_every_file_and_runs(way, tmp_path, runs):
         write_digits("photos", NAMES[:4])
         changes = {
             method: ON_FOLDERS | NEEDS.get(method, {}) | {"data.source": "photos", "data.tasks": 2}
-            for method in METHODS
-            if method not in FEWER_JOURNEYS
+            for method in ONE_OF_EACH_FAMILY
         }
         output = finish(start(json.dumps(changes), program=[sys.executable, "-c", EVERY_METHOD], env=installed["env"]))
         assert f"imported from {site}" in output

@@ -62,7 +62,7 @@ def find_method(name: str) -> "type[Method]":
     from cl_core.methods.contract import Method
 
     if not (isinstance(method, type) and issubclass(method, Method)):
-        raise InputError(f"method.name is {name!r}, which is not a subclass of cl_core.methods.contract.Method.")
+        raise InputError(f"method.name is {name!r}, which is not a subclass of perennial.Method.")
     return method
 
 

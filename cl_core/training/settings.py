@@ -22,7 +22,7 @@ class TrainSettings(Settings):
     lr_schedule: Literal["constant", "cosine", "cosine-lagged", "cosine-annealing"] = "constant"
     """In epoch e of E, from 0, `cosine-annealing` multiplies the learning rate by (1 + cos(π·e / E)) / 2, counting
     from the end of the warm-up. `cosine` is a quarter wave, cos(0.495·π·e / (E − 1)). `cosine-lagged` has
-    max(e − 1, 0) for e, as in CODA-Prompt's program."""
+    max(e − 1, 0) for e, as in CODA-Prompt's official code."""
     lr_interval: Literal["epoch", "step"] = "epoch"
     """Whether `cosine-annealing` advances after each `epoch` or each `step`."""
     lr_drops: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], at_most(100)] = Field(default=[])

@@ -20,11 +20,15 @@ def recipes() -> list[str]:
     """Print the shipped methods and benchmarks, and return the names of all recipes."""
     with Terminal() as terminal:
         terminal.say("A recipe is method/benchmark, such as cpg/digits.")
-        terminal.table(["method", ""], [[name, part.description] for name, part in methods().items()], figures=False)
+        terminal.table(
+            ["method", "description"], [[name, part.description] for name, part in methods().items()], figures=False
+        )
         families: dict[str, list[str]] = {}
         for name, benchmark in benchmarks().items():
             families.setdefault(benchmark.part.description, []).append(name)
-        terminal.table(["benchmark", ""], [[", ".join(names), text] for text, names in families.items()], figures=False)
+        terminal.table(
+            ["benchmark", "description"], [[", ".join(names), text] for text, names in families.items()], figures=False
+        )
     return recipe_names()
 
 

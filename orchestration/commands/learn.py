@@ -86,4 +86,4 @@ def _show_result(terminal: Terminal, record: dict[str, Any], classes: int) -> No
         )
     if record["test_classes"] < classes:
         untested = counted(classes - record["test_classes"], "class")
-        terminal.say(f"There was no test image of {untested}. `perennial evaluate --against` measures what changed.")
+        terminal.say(f"No test image covers {untested}. `perennial evaluate --against` measures what changed.")

@@ -13,7 +13,7 @@ from orchestration.config.yaml_text import read_yaml
 
 _PARTS = Path(__file__).parents[1] / "recipes"
 Block = dict[str, Any]
-"""Settings as a recipe file holds them. Those that no paper or program states stand under `inferred`."""
+"""Settings as a recipe file holds them. Those that no paper or official code states stand under `inferred`."""
 
 
 class _Part(BaseModel):

@@ -31,7 +31,7 @@ class Layer:
     paper_protocol: bool = False
     """Whether it holds a paper's own protocol, which `footing=common` leaves out."""
     inferred: bool = False
-    """Whether neither a paper nor its program states these values."""
+    """Whether neither a paper nor its code states these values."""
 
 
 def recipe_layers(recipe: str | os.PathLike[str], _extending: tuple[Path, ...] = ()) -> list[Layer]:

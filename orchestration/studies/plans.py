@@ -3,7 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, SkipValidation
@@ -116,7 +116,7 @@ class SweepResult:
     """The rows of `trials.parquet`."""
     chosen: dict[str, Any] | None
     """The searched values with the best mean validation accuracy."""
-    name: str = ""
+    name: str = field(default="", compare=False)
 
 
 Result = SweepResult | dict[str, Any]

@@ -14,7 +14,7 @@ from ray.autoscaler._private.util import hash_launch_conf, prepare_config
 
 from tests.shared_data import ROOT
 
-FILE, DOCS = (ROOT / "clusters/aws.yaml").read_text(), (ROOT / "docs/cluster.md").read_text()
+FILE, DOCS = (ROOT / "clusters/aws.yaml").read_text(), (ROOT / "CHANGELOG.md").read_text()
 YOU = "203.0.113.7"  # reserved for examples
 CLOSED = {("tcp", 22, f"{YOU}/32"), ("-1", None, "the group itself")}
 WORLD = ("tcp", 22, "0.0.0.0/0")

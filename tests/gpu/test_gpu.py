@@ -10,7 +10,7 @@ import torch
 
 from cl_core.classifiers.closed_form import CLASSIFIERS
 from cl_core.methods import METHODS, find_method
-from tests.cl_core.methods.cases import FEWER_JOURNEYS
+from tests.cl_core.methods.cases import journey
 from tests.digit_folders import NAMES, write_digits
 from tests.gpu import checks, planted
 from tests.gpu.checks import sites
@@ -51,7 +51,7 @@ def soak(machine):
     return pytest.param(*machine.values, marks=[*machine.marks, pytest.mark.soak], id=machine.id)
 
 
-every_method = pytest.mark.parametrize("method", METHODS)
+every_method = pytest.mark.parametrize("method", list(map(journey, METHODS)))
 every_classifier = pytest.mark.parametrize("classifier", CLASSIFIERS)
 
 
@@ -96,9 +96,7 @@ def assert_steps_run_freely(events, steps, machine):
     assert not rounded, f"These lines need `backbone.full_precision`: {rounded}"
 
 
-@pytest.mark.parametrize(
-    "method", [pytest.param(name, marks=[pytest.mark.soak] if name in FEWER_JOURNEYS else []) for name in METHODS]
-)
+@every_method
 @on(CUDA, soak(MPS), THIS_GPU)
 def test_a_run_resumes_exports_learns_and_predicts(machine, method, processes, new_images):
     checked(processes.alone, checks.journey, machine, method, {}, new_images)

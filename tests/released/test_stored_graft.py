@@ -11,8 +11,9 @@ import torch
 from safetensors.torch import load_file
 
 import orchestration
+from tests.digit_folders import NAMES, write_digits
 from tests.orchestration.model.pictures import COLOURS, write_pictures
-from tests.released.make_graft_fixtures import MODELS, RUNS, STORED, learn, predictions
+from tests.released.make_graft_fixtures import MODELS, RUNS, STORED, predictions
 
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 TOLERANCE = 1e-4  # the random backbone is drawn in float32, which processors round differently
@@ -68,12 +69,13 @@ def test_a_model_predicts_and_rejects_as_it_did(number, name):
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(MODELS)))
 def test_a_model_learns_further_classes_and_ranks_them_as_it_did(number, name):
-    """Its calibration no longer comes from stored features, so the probabilities themselves may differ."""
+    """With no image held out, as then. Calibration no longer uses stored features, so the probabilities may differ."""
 
     def ranking(found):
         return list(without_novelty(found))
 
-    assert ranking(predictions(learn(f"models/{number}"))) == ranking(EXPECTED["predictions_after_learning"][name])
+    orchestration.learn(f"models/{number}", write_digits("new", NAMES[6:]), ["calibration.held_out=0"], out="grown")
+    assert ranking(predictions("grown")) == ranking(EXPECTED["predictions_after_learning"][name])
 
 
 def test_a_model_stays_calibrated_when_most_of_its_classes_came_by_updates_that_trained():

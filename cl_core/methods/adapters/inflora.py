@@ -95,6 +95,6 @@ def extended(products: Tensor, basis: Tensor, energy: float, spare: int) -> Tens
     shares = values.square() / products.square().sum()
     covered_before = 1 - shares.flip(0).cumsum(0).flip(0)
     count = int((covered_before < energy).sum())
-    if not basis.shape[1]:  # the authors' program stops one short in the first task
+    if not basis.shape[1]:  # the official code stops one short in the first task
         count = max(1, count - 1)
     return torch.cat([basis, vectors[:, : min(count, len(values) - spare)]], dim=1)

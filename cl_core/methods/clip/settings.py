@@ -17,7 +17,7 @@ class ClipCPGSettings(CPGSettings):
     templates: list[str] = Field(default=[])
     """Sentences with `{}` for the class name, whose features are averaged. By default, open_clip's 80 for ImageNet."""
     refine: bool = True
-    """After each task, tune the projection on features drawn from a Gaussian per class. The authors' program does
+    """After each task, tune the projection on features drawn from a Gaussian per class. The official code does
     this, though the paper does not say so. It keeps a D × D matrix for every class."""
     refine_samples: Annotated[int, Field(gt=0, le=10**6)] = 256
     """The features drawn for each class."""

@@ -1,4 +1,4 @@
-"""CPG's settings. The defaults follow the authors' released program, which made the published figures."""
+"""CPG's settings. The defaults follow the official code, which made the published figures."""
 
 from typing import Annotated, Literal, Self
 

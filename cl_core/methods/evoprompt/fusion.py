@@ -28,7 +28,7 @@ def align(working: Memory, reference: Memory, *, outputs: bool) -> tuple[Memory,
     plans = {"keys": transport(working.keys.weight, reference.keys.weight, working.keys.weight)}
     values = Layer(working.values.weight @ plans["keys"], working.values.attribution)
     if outputs:
-        # As in the released program, the masses come from the values before their inputs were matched.
+        # As in the official code, the masses come from the values before their inputs were matched.
         plans["values"] = transport(values.weight, reference.values.weight, working.values.weight)
         values = _moved(values, plans["values"])
     return Memory(_moved(working.keys, plans["keys"]), values), plans

@@ -1,4 +1,4 @@
-"""EvoPrompt's settings. The defaults follow the authors' released program, which made the published figures."""
+"""EvoPrompt's settings. The defaults follow the official code, which made the published figures."""
 
 from typing import Annotated, Literal
 
@@ -23,7 +23,7 @@ class EvoPromptSettings(MethodSettings):
     attribution_strength: Annotated[Weight, FROM_SECOND_TASK] = 1.0
     """How far attribution moves each unit's share from `lambda_base`: 0 not at all, 1 as in the paper."""
     correct_by: Annotated[Literal["prediction", "row"], FROM_SECOND_TASK] = "prediction"
-    """Attribution uses the images whose `prediction` is correct. The released program compares the label with the
+    """Attribution uses the images whose `prediction` is correct. The official code compares the label with the
     best `row` of all heads, so that among domains only the first one's head can be correct."""
     alignment: Annotated[bool, FROM_SECOND_TASK] = True
     """Before the blend, match the working memory's units to the reference's by optimal transport."""

@@ -41,7 +41,7 @@ class LwFSettings(SlowLearnerSettings):
 
 class SLCASettings(AlignmentSettings, SlowLearnerSettings):
     fresh_norm: bool = True
-    """Reset the backbone's final norm to gain 1 and shift 0, as the authors' program does."""
+    """Reset the backbone's final norm to gain 1 and shift 0, as the official code does."""
 
 
 class CLNSettings(MethodSettings):

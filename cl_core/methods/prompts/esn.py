@@ -108,7 +108,7 @@ class ESN(Method):
 
 
 def free_energy(logits: Tensor, follow: str) -> Tensor:
-    """The paper's is near minus the largest logit, and the program's near the smallest."""
+    """The paper's is near minus the largest logit, and the official code's near the smallest."""
     return -(logits if follow == "paper" else -logits).logsumexp(1)
 
 

@@ -38,7 +38,7 @@ class PGP(DualPrompt):
 
     @contextmanager
     def constrain_step(self) -> Iterator[None]:
-        """G − G·V·Vᵀ. The optimiser comes after it, as in the authors' program, so Adam's step is not orthogonal."""
+        """G − G·V·Vᵀ. The optimiser comes after it, as in the official code, so Adam's step is not orthogonal."""
         assert self.general.grad is not None
         for block, gradient in enumerate([*self.general.grad[:, 0], *self.experts[-1].grad[:, 0]]):
             basis = self._copies.of(self.kept, f"basis.{block}", gradient)

@@ -75,7 +75,7 @@ class ConvPromptSettings(MethodSettings):
     generators: Units = 5
     """The generators that each task adds. The paper adds fewer where a language model finds the classes familiar."""
     train_keys: bool = False
-    """Whether a task's keys learn, as in the paper. In the authors' program they stay as drawn."""
+    """Whether a task's keys learn, as in the paper. In the official code they stay as drawn."""
     stability: Annotated[Weight, FROM_SECOND_TASK] = 0.01
     """The weight of the summed absolute change, within a task, of the shared matrices and the query network."""
     norm_lr_scale: Annotated[float, Field(ge=0, le=1e6), FROM_SECOND_TASK] = 0.005
@@ -119,7 +119,7 @@ class OVORSettings(MethodSettings):
     noise: Annotated[float, Field(gt=0, le=1e6)] = 0.1
     """σ, their deviation."""
     around_boundary: bool = False
-    """Whether a candidate is its boundary point plus the noise, as in the paper. The authors' program has the noise."""
+    """Whether a candidate is its boundary point plus the noise, as in the paper. The official code has the noise."""
 
 
 class ESNSettings(MethodSettings):

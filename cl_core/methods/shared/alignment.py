@@ -35,7 +35,7 @@ def aligned(
 ) -> list[Tensor]:
     """Copies of the head's tensors, trained on the CPU to lower `loss(features, labels, *tensors)`."""
     head = [tensor.detach().to("cpu", copy=True).requires_grad_() for tensor in start]
-    # Both authors' programs shrink the means of older tasks, by up to a tenth.
+    # Both official implementations shrink the means of older tasks, by up to a tenth.
     shrunk = [task._replace(means=task.means * (0.9 + 0.1 * (i + 1) / len(tasks))) for i, task in enumerate(tasks)]
     optimizer = torch.optim.SGD(head, settings.align_lr, momentum=0.9, weight_decay=5e-4)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.align_epochs)

@@ -11,7 +11,7 @@ from cl_core.methods.shared.settings import KeyMatchingSettings
 
 
 class KeyMatching(Method):
-    """Each image picks for itself. The authors' programs let a test batch vote, which gives its task away."""
+    """Each image picks for itself. The official implementations let a test batch vote, which gives its task away."""
 
     settings: KeyMatchingSettings
 

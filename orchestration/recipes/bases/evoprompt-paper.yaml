@@ -1,7 +1,7 @@
 description: What EvoPrompt's paper does for the method and for its baselines alike
 published: [cifar100-5, cifar100-10, cifar100-20, imagenet-r-5, imagenet-r-10, imagenet-r-20, core50]
 settings:
-  train: {lr: 0.005, clip_norm: 1}  # the released program's learning rate; the paper prints 0.05
+  train: {lr: 0.005, clip_norm: 1}  # the official code's learning rate; the paper prints 0.05
 paper:
   seed: 1
   data: {class_order: sorted}

@@ -8,7 +8,7 @@ paper:
   data: {class_order: shuffled}
   images: {augment: [autoaugment-imagenet, crop], resize: stretch, centre_share: 0.875, interpolation: bilinear}
   backbone: {name: vit_base_patch16_224.augreg_in21k}
-  train: {epochs: 100, batch_size: 360, lr_drops: [0.4, 0.7]}  # the program names 5 and 8 of 10, and acts one early
+  train: {epochs: 100, batch_size: 360, lr_drops: [0.4, 0.7]}  # the official code names 5 and 8 of 10, and acts one early
 benchmarks:
   digits:  # chosen on validation images. Without noise, old images' routing flips, and the seed moves the result by 15 points
     method: {noise: true, temperature: 3, length: 8}

@@ -2,7 +2,7 @@ description: "After HSICBO: layers on frozen features, trained by HSIC in unused
 published: [imagenet-r-10]
 settings:
   method: {name: hsicbo}
-  inferred:  # no program and no settings were found
+  inferred:  # no code and no settings were found
     train: {lr: 0.001}
 benchmarks:
   cifar100-laptop: {train: {lr: 0.003}}  # chosen on validation images

@@ -13,7 +13,7 @@ from orchestration.studies.trial import folder_name
 
 SEEDS = 3
 _OTHER_FORMULA = (
-    "Forgetting has no gap where it is from EvoPrompt's paper. Those values seem to follow the authors' program, which "
+    "Forgetting has no gap where it is from EvoPrompt's paper. Those values seem to follow the official code, which "
     "computes ((T − 1)·F − the last task's accuracy) / (T + 2) and not the F that the paper defines."
 )
 

@@ -4,8 +4,10 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from cl_core.data.scenario import Task, load_scenario
+from cl_core.methods import METHODS
 
 TINY_CLIP = Path(__file__).with_name("tiny_clip")
 _CLIP = {
@@ -40,19 +42,13 @@ NEEDS = {
     "s-liprompts": _ROUTED | {"backbone.name": str(TINY_CLIP), "method.text_length": 4},
 }
 """What a method needs changed to fit a tiny backbone."""
-FEWER_JOURNEYS = {
-    "convprompt",
-    "cprompt",
-    "ovor",
-    "esn",
-    "pgp",
-    "lgcl",
-    "coda-prompt-s",
-    "s-iprompts",
-    "s-liprompts",
-    "hsicbo",
-}
-"""To keep CI short, it exports these and predicts with them once: on the CPU, and not also from a wheel or on a GPU."""
+ONE_OF_EACH_FAMILY = ("graft", "cpg", "clip-cpg", "evoprompt-s", "ewc", "nearest-mean", "coda-prompt", "ssiat")
+
+
+def journey(method, *values):
+    """A case of a dear test. `make test` takes one shipped method of each family, and `make soak` the others."""
+    is_soaked = method in METHODS and method not in ONE_OF_EACH_FAMILY
+    return pytest.param(method, *values, marks=[pytest.mark.soak] if is_soaked else [])
 
 
 def as_domains(scenario, held_out=True):

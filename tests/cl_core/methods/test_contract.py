@@ -16,7 +16,7 @@ from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import CPU, Learner
 from cl_core.training.state import Snapshot
 from tests.cl_core.methods import own_methods as own
-from tests.cl_core.methods.cases import NEEDS, scenario_of
+from tests.cl_core.methods.cases import NEEDS, journey, scenario_of
 from tests.process_group import learned_by_workers
 from tests.shallow import shallow
 from tests.tiny import KeepEverySnapshot, assert_identical, tiny_config
@@ -115,18 +115,20 @@ def sharded(request, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("case", "workers"), [(case, 2) for case in CASES] + [(case, 3) for case in ALSO_WITH_THREE])
+@pytest.mark.parametrize(
+    ("case", "workers"), [journey(case, 2) for case in CASES] + [(case, 3) for case in ALSO_WITH_THREE]
+)
 def test_the_worker_count_does_not_change_the_result(case, workers, sharded):
     assert_same_experiment(sharded(workers)[case], learned_alone(case).snapshot())
 
 
-@pytest.mark.parametrize("case", OVER_CLASSES)
+@pytest.mark.parametrize("case", list(map(journey, OVER_CLASSES)))
 def test_micro_batches_do_not_change_the_result(case):
     split = learned(*uneven(case, {"train.micro_batch_size": 3}))
     assert_same_experiment(split.snapshot(), learned_alone(case).snapshot())
 
 
-@every_method
+@pytest.mark.parametrize("case", list(map(journey, CASES)))
 def test_resuming_from_any_checkpoint_is_bit_identical(case):
     config, scenario = experiment(case)
     unbroken, listener = Learner(config, scenario), KeepEverySnapshot()

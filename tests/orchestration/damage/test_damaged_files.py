@@ -26,6 +26,7 @@ DAMAGES = {
 }
 NOT_DERIVED = ["checkpoints/*", "live.json", "spectra.json", "accuracy_matrix.json", "001/weights.safetensors"]
 NOT_DERIVED += ["shared/*/progress.json"]  # until a new trial needs it
+NOT_DERIVED += ["tasks/*/.checksums.json"]  # those of spectra.json
 
 
 def files_in(folder):

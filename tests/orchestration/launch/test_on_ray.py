@@ -29,7 +29,7 @@ def assert_same_as_one_process(run, changes, workers):
     assert results["workers"] == workers
 
 
-@pytest.mark.soak  # the cluster test kills a worker too, and the sweep below has four workers on two cores
+@pytest.mark.soak  # the cluster test kills a worker too
 def test_three_workers_on_two_cores_survive_a_killed_worker_and_match_one_process(runs):
     killed = arm("kill-2-2")
     words = ["run", "cpg/digits", *tiny_words(FAULTY | FLOAT64), "workers=3", "--name", "a"]
@@ -73,6 +73,7 @@ def test_the_sweep_script_on_one_core_stays_calm_and_local_and_reports_a_failed_
         assert [line for line in connects if "127.0.0.1" not in line and '"::1"' not in line] == []
 
 
+@pytest.mark.soak  # the cluster test shards a sweep's first task too
 def test_auto_divides_the_devices_among_the_trials_and_each_matches_one_process(runs):
     on_four = (
         "import runpy, sys; from orchestration.launch.ray_runtime import local_ray;"

@@ -12,7 +12,7 @@ from cl_core.data.scenario import load_scenario
 from cl_core.methods import METHODS, find_method
 from orchestration import InputError
 from orchestration.tracking.backend import import_mlflow
-from tests.cl_core.methods.cases import NEEDS
+from tests.cl_core.methods.cases import NEEDS, journey
 from tests.commands import Tracked
 from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
 from tests.orchestration.model.pictures import contents, state, write_pictures
@@ -35,7 +35,9 @@ def train(name, names, method="cpg", changes=None):
 
 
 @pytest.mark.usefixtures("untracked")
-@pytest.mark.parametrize(("method", "classifier"), [*((method, "own") for method in METHODS), ("cpg", "gaussian")])
+@pytest.mark.parametrize(
+    ("method", "classifier"), [*(journey(method, "own") for method in METHODS), ("cpg", "gaussian")]
+)
 def test_three_tasks_then_export_then_learn_give_the_unbroken_four_task_model(method, classifier):
     plans_ahead = "planned_tasks" in find_method(method).Settings.model_fields
     changes = {"classifier": classifier} | ({"method.planned_tasks": 4} if plans_ahead else {})

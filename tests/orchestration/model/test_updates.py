@@ -143,7 +143,7 @@ def test_every_image_is_learned_but_those_of_the_users_own_test_split(trained, c
     assert orchestration.learn(model, "split", out="three")["updates"][-1]["added"] == {"teal": 8}
     output = capsys.readouterr().out
     assert "4 test images of 2 classes, choosing among all 5: 100.00" in output
-    assert "no test image of 3 classes" in output
+    assert "No test image covers 3 classes" in output
     assert "left out the validation" not in output
     assert "100.00 on 4 images of 2 classes, without 1 training image" in Path("three/README.md").read_text()
 

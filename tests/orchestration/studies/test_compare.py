@@ -213,7 +213,7 @@ def test_on_a_papers_benchmark_data_and_backbone_are_shared_and_training_is_each
     ("recipes", "changes", "arguments", "message"),
     [
         ([], {}, {}, "Name the recipes"),
-        (["l2p", "cpg/digits"], {}, {}, "needs a benchmark"),
+        (["l2p", "cpg"], {}, {}, "needs a benchmark"),
         (["cpg/digits", "cpg"], {}, {}, "Two recipes are called cpg"),
         (["cpg/digits", "l2p/imagenet-r-10"], {}, {}, "must share their data"),
         (PAIR, {"method.name": "cpg"}, {}, "the same method"),
