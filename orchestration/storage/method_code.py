@@ -8,13 +8,15 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 _PERENNIAL = ("cl_core", "orchestration", "perennial")
 last_hashed: dict[str, str | None] = {}
 """By method name: what `own_code_hash` last found in this process."""
+_as_imported: dict[str, tuple[ModuleSpec, str]] = {}
+"""By module name: its spec, which a reload replaces, and its code when it was first checked with that spec."""
 
 
 def own_code_hash(name: str) -> str | None:
@@ -22,6 +24,26 @@ def own_code_hash(name: str) -> str | None:
 
     Libraries are left out, Perennial among them, so that upgrading them changes nothing.
     """
+    if (trees := _own_code(name)) is None:
+        return None
+    last_hashed[name] = hashlib.sha256("\0".join(sorted(trees.values())).encode()).hexdigest()
+    return last_hashed[name]
+
+
+def edited_since_import(name: str) -> list[str]:
+    """The modules of a user's method of which this process still runs an earlier version, as a notebook may."""
+    edited = []
+    for module, code in (_own_code(name) or {}).items():
+        if spec := getattr(sys.modules.get(module), "__spec__", None):
+            if module not in _as_imported or _as_imported[module][0] is not spec:
+                _as_imported[module] = spec, code
+            elif _as_imported[module][1] != code:
+                edited.append(module)
+    return edited
+
+
+def _own_code(name: str) -> dict[str, str] | None:
+    """By module name."""
     from cl_core.methods import find_method  # here, since reading a record must not import PyTorch
 
     module = (method := find_method(name)).__module__
@@ -40,8 +62,7 @@ def own_code_hash(name: str) -> str | None:
             tree = _WithoutScript().visit(parse_code(file))
             trees[current] = ast.unparse(tree)  # unlike `ast.dump`, it hardly changes with Python's version
             waiting += _imports(tree, current if file.stem == "__init__" else current.rpartition(".")[0])
-    last_hashed[name] = hashlib.sha256("\0".join(sorted(trees.values())).encode()).hexdigest()
-    return last_hashed[name]
+    return trees
 
 
 def extends_a_shipped_method(name: str) -> bool:

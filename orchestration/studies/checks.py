@@ -16,7 +16,7 @@ from cl_core.training.model import ContinualModel
 from orchestration.config.schema import Config
 from orchestration.storage import provenance
 from orchestration.storage.folder import Folder
-from orchestration.storage.method_code import extends_a_shipped_method, own_code_hash
+from orchestration.storage.method_code import edited_since_import, extends_a_shipped_method, own_code_hash
 from orchestration.storage.record import RunState
 from orchestration.storage.record_types import Fingerprints, Kind, RunRecord, current_origin, load_record
 from orchestration.studies.contents import run_files
@@ -50,7 +50,7 @@ def check_trials(
         if record:
             _require_same_settings(run, Config.model_validate(record.config))
     weights_of, code_of = cache(backbone_fingerprint), cache(provenance.method_source_hash)
-    origin_of, own_code_of = cache(backbone_origin), cache(own_code_hash)
+    origin_of, own_code_of, edited_in = cache(backbone_origin), cache(own_code_hash), cache(edited_since_import)
     unfinished = {run.folder for run in runs if anew or not RunState.of(run.folder).results}
     origin, new_runs = current_origin(), stored.count(None)
     checked, changed_methods = [], set()
@@ -82,6 +82,11 @@ def check_trials(
                 )
             changed_methods.add(method)
             record.fingerprints.method_code = now.method_code
+        if (edited := edited_in(method)) and run.folder in unfinished and not accept_changed_code:
+            raise InputError(
+                f"This process imported {', '.join(edited)} before the last edit, so it would train the earlier code. "
+                "Start it again, or use importlib.reload. If it has the present code, add accept_changed_code=true."
+            )
         record.fingerprints.method_code = record.fingerprints.method_code or now.method_code
         if record.fingerprints.method_code != now.method_code:
             changed_methods.add(method)

@@ -1,5 +1,6 @@
 """Results of a user's method are never reused after its code has changed, unless the user says so."""
 
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -80,6 +81,21 @@ def test_a_sweep_does_not_mix_trials_of_two_versions():
     with pytest.raises(InputError, match="has changed since"):
         sweep(2)
     assert [path.name for path in Path("runs/s/trials").iterdir()] == ["seed=1"]
+
+
+@pytest.mark.parametrize(("name", "overwrite"), [("a", True), ("b", False)])
+def test_code_that_was_imported_before_an_edit_is_not_recorded_as_the_edited_code(name, overwrite):
+    def anew():
+        orchestration.run("nearest-mean/digits", SMALL, name=name, overwrite=overwrite, no_ray=True)
+
+    run()
+    append("mine/rates.py")
+    importlib.reload(sys.modules["mine.method"])
+    with pytest.raises(InputError, match=r"imported mine\.rates before the last edit"):
+        anew()
+    assert Path("runs/a/results.json").exists()
+    importlib.reload(sys.modules["mine.rates"])
+    anew()
 
 
 def test_a_worker_that_starts_after_an_edit_refuses():
