@@ -9,6 +9,7 @@ from orchestration.cluster.file import ClusterChoice
 from orchestration.commands.place import executor_for
 from orchestration.config.layers import Layer, Overrides, override_layer
 from orchestration.config.resolve import require_paths, resolve
+from orchestration.config.values import as_list
 from orchestration.execute import Executor
 from orchestration.storage.store import Location
 from orchestration.studies.compare.entries import MOST_LEARNING_RATES, benchmark_of, label_of, plan_entries
@@ -50,7 +51,7 @@ def compare(
     if budget is not None and not 2 <= budget <= MOST_LEARNING_RATES:
         raise InputError(f"--budget is {budget}, but it should be from 2 to {MOST_LEARNING_RATES} learning rates.")
     benchmark = benchmark or benchmark_of(recipes) or ("custom" if "data.source" in own.values else None)
-    asked = [own.values["seed"]] if "seed" in own.values else seeds or ()
+    asked = [own.values["seed"]] if "seed" in own.values else as_list("seeds", () if seeds is None else seeds)
     plan = ComparePlan(
         entries=plan_entries(recipes, own, budget, search, benchmark),
         seeds=[resolve([Layer({"seed": seed})]).seed for seed in asked],

@@ -8,6 +8,7 @@ from cl_core.settings import NEVER
 from orchestration.cluster.file import ClusterChoice
 from orchestration.commands.place import executor_for
 from orchestration.config.layers import Layer, Overrides, override_layer
+from orchestration.config.values import as_list
 from orchestration.console.terminal import Terminal
 from orchestration.devices import device_here
 from orchestration.storage.store import Location
@@ -37,17 +38,18 @@ def reproduce(
     from orchestration.config.schema import Config
     from orchestration.studies.reproduce.cells import family, plan_cells
 
+    rows, benchmarks = as_list("rows", rows), as_list("benchmarks", benchmarks)
     chosen, own = find_item(item).select(rows, benchmarks, laptop), override_layer(overrides)
     if "data.source" in own.values and len(families := {family(found) for found in chosen.benchmarks}) > 1:
         raise InputError(f"One data.source cannot serve {' and '.join(sorted(families))}. Choose with --benchmarks.")
     free = {key for key, field in known_fields(Config, "cpg").items() if NEVER in field.metadata}
     table = PaperTable(
         item=chosen.name,
-        rows=list(rows),
-        benchmarks=list(benchmarks),
+        rows=rows,
+        benchmarks=benchmarks,
         laptop=laptop,
         changed=[key for key in own.values if key not in free - {"data.source"}],
-        cells=plan_cells(chosen, own, list(seeds or ())),
+        cells=plan_cells(chosen, own, as_list("seeds", () if seeds is None else seeds)),
     )
     name = ("laptop-tables" if laptop else "paper-tables") if name is None else name
     executor = executor_for(storage, cluster, no_ray, name)

@@ -11,6 +11,7 @@ from orchestration.commands.place import executor_for
 from orchestration.config.inherited import inheritance_warnings
 from orchestration.config.layers import Layer, Overrides, override_layer, plain_key, recipe_layers
 from orchestration.config.resolve import explicit_values, require_paths, resolve
+from orchestration.config.values import as_list
 from orchestration.console.terminal import Terminal
 from orchestration.execute import Executor
 from orchestration.storage.store import Location, require_plain_name
@@ -73,6 +74,7 @@ def sweep(
     space = None if search is None else read_search(search, layers)
     if both := own.values.keys() & {*axes, *(space.space if space else ())}:
         raise InputError(f"{min(both)} is both set and swept. Remove {min(both)}={own.values[min(both)]}.")
+    stop_after = as_list("stop_after", stop_after)
     if not all(str(task).isdecimal() for task in stop_after):
         raise InputError(f"--stop-after takes task numbers, not {', '.join(map(str, stop_after))}.")
     settings = explicit_values(layers)

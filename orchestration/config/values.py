@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import reprlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -24,6 +25,13 @@ def require_unicode(key: str, value: Any) -> None:
         raise InputError(
             f"{key} is {value!a}, which is not UTF-8. If it is a path, rename it or name a link to it."
         ) from None
+
+
+def as_list(name: str, values: Any) -> list[Any]:
+    """Refuse a lone value where several belong. A text would otherwise be read letter by letter."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"{name} is {values!r}, but it should be a list, such as [{values!r}].")
+    return list(values)
 
 
 def typed(value: Any, field: FieldInfo, layer: Layer) -> Any:

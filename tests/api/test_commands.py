@@ -98,3 +98,17 @@ def test_a_model_predicts_learns_and_is_evaluated(capsys):
     assert (evaluation.accuracy, evaluation.images, evaluation.class_accuracy) == (100, 4, {"purple": 100, "teal": 100})
     assert "teal" not in updated.remove_classes("teal", out="pets-3").class_names
     assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("lone", [12, "12"])
+def test_a_lone_value_is_refused_where_a_list_belongs(lone):
+    for command, first, option in [
+        (perennial.sweep, "vpt/digits", {"grid": {"train.epochs": lone}}),
+        (perennial.sweep, "vpt/digits", {"seeds": lone}),
+        (perennial.sweep, "vpt/digits", {"stop_after": lone}),
+        (perennial.compare, ["vpt/digits"], {"seeds": lone}),
+        (perennial.reproduce, "cpg-table1", {"seeds": lone}),
+        (perennial.reproduce, "cpg-table1", {"rows": lone}),
+    ]:
+        with pytest.raises(perennial.InputError, match="should be a list"):
+            command(first, {"train.lr": 0.01}, **option, no_ray=True)

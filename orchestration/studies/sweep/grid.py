@@ -9,6 +9,7 @@ from cl_core.errors import InputError
 from cl_core.settings import first_task_affected
 from orchestration.config.layers import Layer, override_layer, plain_key
 from orchestration.config.resolve import resolve_each
+from orchestration.config.values import as_list
 from orchestration.storage.folder import Folder
 from orchestration.storage.study_types import Grid
 from orchestration.studies.trial import Point
@@ -19,7 +20,7 @@ _MOST_TRIALS = 10_000
 
 def checked_grid(layers: list[Layer], requested: Mapping[str, Sequence[Any]]) -> Grid:
     """The values as their settings read them, so that `1` and `1.0` are one trial. `seed` is its last key."""
-    raw = {plain_key(key): list(values) for key, values in requested.items()}
+    raw = {plain_key(key): as_list(key, values) for key, values in requested.items()}
     if empty := [key for key, values in raw.items() if not values]:
         raise InputError(f"The sweep has no value for {empty[0]}.")
     if "footing" in raw:
