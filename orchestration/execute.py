@@ -22,7 +22,7 @@ from orchestration.storage.record_types import (
     named_record,
 )
 from orchestration.storage.status import status_rows
-from orchestration.storage.store import Store
+from orchestration.storage.store import Store, require_plain_name
 from orchestration.studies.deletion import carry_out, plan_deletion
 from orchestration.studies.plans import (
     Plan,
@@ -45,6 +45,7 @@ class Executor:
 
     def submit(self, name: str, plan: Plan) -> Result:
         """Train what the plan still lacks, in the folder of this name."""
+        require_plain_name(name)
         no_ray = self.no_ray
         if isinstance(plan, ResumePlan):
             began_without_ray = named_record(self.store, name).no_ray

@@ -32,10 +32,11 @@ def run(
     no_ray: bool = False,
 ) -> Run:
     """Train a recipe on its sequence of tasks, or continue the run of that `name`."""
-    named, name = MethodNames(), default_name(recipe) if name is None else name
+    named = MethodNames()
     overrides = named(overrides)
     where = _where(storage, cluster, no_ray or named.only_here)
-    return Run.of(name, _place(where), orchestration.run(recipe, overrides, name=name, overwrite=overwrite, **where))
+    results = orchestration.run(recipe, overrides, name=name, overwrite=overwrite, **where)
+    return Run.of(default_name(recipe) if name is None else name, _place(where), results)
 
 
 @quietly()

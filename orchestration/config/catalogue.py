@@ -89,6 +89,8 @@ def recipe_names() -> list[str]:
 
 def find_recipe(name: str) -> Recipe:
     if (plain := name.strip().lower().replace("\\", "/")) not in (names := recipe_names()):
+        if plain in methods():
+            raise InputError(f"{plain} needs a benchmark, such as {plain}/digits, or {plain}/custom for your images.")
         nearest = difflib.get_close_matches(plain, names, n=1)
         hint = f"Did you mean {nearest[0]}?" if nearest else "`perennial recipes` lists them."
         raise InputError(f"{name!r} is neither a file nor a shipped recipe. {hint}")

@@ -35,6 +35,8 @@ class Layer:
 
 
 def recipe_layers(recipe: str | os.PathLike[str], _extending: tuple[Path, ...] = ()) -> list[Layer]:
+    if isinstance(recipe, type):
+        raise InputError(f"{recipe.__name__} is not a recipe. Name one, and give the class as its method.name.")
     file = Path(os.path.expanduser(recipe))  # noqa: PTH111 (pathlib raises for an unknown user)
     if not _is_file(file):
         return shipped_layers(find_recipe(os.fspath(recipe)))

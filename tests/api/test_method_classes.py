@@ -88,3 +88,9 @@ def test_a_shipped_class_has_its_short_name_and_a_local_one_is_refused():
     assert MethodNames()({"method.name": [VPT]}) == {"method.name": ["vpt"]}
     with pytest.raises(perennial.InputError, match="Local is defined within a function"):
         perennial.run("vpt/digits", {"method.name": Local})
+
+
+@pytest.mark.parametrize("command", [perennial.run, perennial.sweep, perennial.check])
+def test_a_class_in_the_place_of_a_recipe_is_refused_with_the_remedy(command):
+    with pytest.raises(perennial.InputError, match=r"give the class as its method\.name"):
+        command(Faulty)
