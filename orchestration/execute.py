@@ -30,6 +30,7 @@ from orchestration.studies.plans import (
     ResumePlan,
 )
 from orchestration.studies.resuming import check_overrides, stored_plan
+from orchestration.studies.trial import folder_name
 from orchestration.tracking.tracker import Tracker
 
 _ACCEPT = "accept_changed_code"
@@ -106,7 +107,8 @@ class Executor:
         if trial or not isinstance(record, RunRecord):
             listed = [] if isinstance(record, RunRecord) else record.trials
             chosen = record.chosen if isinstance(record, SweepRecord) else None
-            wanted = [each.name for each in listed if (each.name == trial if trial else each.values == chosen)]
+            spellings = (trial, folder_name(trial))  # a class's capitals, for one, are not in its folder's name
+            wanted = [each.name for each in listed if (each.name in spellings if trial else each.values == chosen)]
             if not wanted:
                 problem = f"has no trial {trial!r}" if trial else "has chosen no trial"
                 raise InputError(f"{name} {problem}. `{command('status', name)}` lists them; name one as {name}/TRIAL.")

@@ -53,6 +53,8 @@ def test_classes_are_compared_with_methods_and_take_the_recipe_that_they_extend(
     (trial,) = Path("runs/compare-digits/trials").glob("faulty*")
     method = stored(trial.relative_to("runs"))["method"]
     assert (method["name"], method["length"]) == ("tests.faulty:Faulty", 8)
+    exported = perennial.export("compare-digits/Faulty,seed=2024", "model")
+    assert exported.description["config"]["method"]["name"] == "tests.faulty:Faulty"
 
 
 @pytest.mark.parametrize("edit", [("SCALE = 1.0", "SCALE = 2.0"), ("SCALE * f", "SCALE + f"), ("scaled(self", "(self")])
