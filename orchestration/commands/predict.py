@@ -44,9 +44,8 @@ def predict(
     A `csv` file with other contents is replaced only with `overwrite`.
     """
     find_model(model)
-    paths = [
-        file for given in ([images] if isinstance(images, str | os.PathLike) else images) for file in files_of(given)
-    ]
+    listed = images if isinstance(images, Iterable) and not isinstance(images, str) else [images]
+    paths = [file for given in listed for file in files_of(given)]
     columns = _COLUMNS if reject is None else [*_COLUMNS, "novelty"]
     if csv:
         require_replaceable(csv, _as_csv([], columns), "prediction with these options", "--csv", overwrite=overwrite)
@@ -100,8 +99,10 @@ def _as_csv(rows: list[dict[str, Any]], columns: list[str]) -> bytes:
     return csv_table(columns, _cells(rows, columns, "")).encode(errors="surrogateescape")
 
 
-def files_of(given: AnyPath) -> list[Path]:
-    path = Path(given)
+def files_of(given: object) -> list[Path]:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError("`predict` takes paths. For images in memory, use perennial.load(MODEL).predict(IMAGES).")
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib raises for an unknown user)
     if not os.access(path, os.F_OK):
         raise InputError(f"{given} does not exist.")
     if is_manifest(path):

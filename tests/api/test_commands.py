@@ -76,7 +76,7 @@ def test_a_sweep_exports_its_chosen_trial():
     assert sweep.chosen == {"gaussian.shrinkage": shrinkage}
 
 
-def test_a_model_predicts_learns_and_is_evaluated(capsys):
+def test_a_model_predicts_learns_and_is_evaluated(capsys, monkeypatch):
     settings = settings_for("nearest-mean") | {"data.source": write_pictures("photos", KNOWN, 8, tests=2)}
     model = perennial.run("frozen/custom", settings, no_ray=True).export("pets")
     capsys.readouterr()
@@ -88,6 +88,10 @@ def test_a_model_predicts_learns_and_is_evaluated(capsys):
     assert perennial.predict(model, "photos/test", top_k=9) == answers
     (opened,) = perennial.load("pets").predict(Image.open(files[0]))
     assert (opened.label, opened.path) == (answers[0].label, None)
+    with pytest.raises(perennial.InputError, match="For images in memory"):
+        perennial.predict(model, Image.open(files[0]))
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    assert len(model.predict("~/photos/test")) == len(files)
 
     more = write_pictures("more", ["purple", "teal"], 8, tests=2)
     (strange, *_) = model.predict("more/test/purple", reject=0.2)
