@@ -70,7 +70,10 @@ class TrainingStep:
     def _loss(self, totals: dict[str, Tensor], count: int) -> dict[str, Tensor]:
         """The method's `loss` of its terms, and the means of its `Output.losses`."""
         terms = {name: total for name, total in totals.items() if not name.startswith(f"{_LOSS}.")}
-        return self.method.loss(terms, count) | {name: total / count for name, total in part_of(totals, _LOSS).items()}
+        parts = dict(self.method.loss(terms, count))
+        for name, total in part_of(totals, _LOSS).items():
+            parts[name] = parts[name] + total / count if name in parts else total / count
+        return parts
 
     def _forward(self, shard: Shard, seed: int, parameters: list[nn.Parameter]) -> dict[str, Tensor]:
         """The per-image terms, summed over this worker's images."""

@@ -253,6 +253,17 @@ def test_a_one_line_loss_trains_as_a_term_does_and_the_defaults_can_be_extended(
     assert long.model.report().metrics == {"removed": 2}
 
 
+class WithASecondCrossEntropy(WithOneLineLoss):
+    def forward(self, batch):
+        output = super().forward(batch)
+        return Output(output.features, losses={"cross_entropy": output.losses["size"]})
+
+
+def test_a_one_line_loss_does_not_replace_a_part_of_the_same_name():
+    apart, joined = (learned(config_of(kind)).progress.losses for kind in (WithOneLineLoss, WithASecondCrossEntropy))
+    assert joined["cross_entropy"][0] == pytest.approx(apart["cross_entropy"][0] + apart["size"][0])
+
+
 def test_the_manual_lists_exactly_the_hooks():
     manual = (ROOT / "docs/adding-a-method.md").read_text()
     table = manual.partition("## The hooks")[2].partition("\n#")[0]
