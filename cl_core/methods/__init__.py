@@ -58,7 +58,12 @@ def find_method(name: str) -> "type[Method]":
     try:
         method = pkgutil.resolve_name(f"{__name__}.{METHODS[name]}" if name in METHODS else name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"method.name is {name!r}, which could not be imported: {error}.") from None
+        remedy = (
+            "A notebook or script defined that class. Define it again in this process first."
+            if name.startswith("__main__:")
+            else "Work in the folder that holds its module, or add that to PYTHONPATH."
+        )
+        raise InputError(f"method.name is {name!r}, which could not be imported: {error}. {remedy}") from None
     from cl_core.methods.contract import Method
 
     if not (isinstance(method, type) and issubclass(method, Method)):

@@ -96,3 +96,9 @@ def test_a_shipped_class_has_its_short_name_and_a_local_one_is_refused():
 def test_a_class_in_the_place_of_a_recipe_is_refused_with_the_remedy(command):
     with pytest.raises(perennial.InputError, match=r"give the class as its method\.name"):
         command(Faulty)
+
+
+@pytest.mark.parametrize(("name", "remedy"), [("__main__:Gone", "Define it again"), ("gone:Gone", "PYTHONPATH")])
+def test_a_class_that_this_process_lacks_is_refused_with_the_remedy(name, remedy):
+    with pytest.raises(perennial.InputError, match=remedy):
+        perennial.check("vpt/digits", {"method.name": name})
