@@ -50,7 +50,7 @@ def unbroken_sweep(storage):
 class User:
     def __init__(self, laptop, unbroken):
         self.laptop, self.unbroken, self.project = laptop, unbroken, laptop.home / "project"
-        for folder in ("cl_core", "orchestration", "experiments", "clusters"):
+        for folder in ("perennial", "cl_core", "orchestration", "experiments", "clusters"):
             shutil.copytree(ROOT / folder, self.project / folder)
         for file in ("pyproject.toml", "README.md", "LICENSE", "cluster.yaml"):
             shutil.copy(ROOT / file, self.project)
