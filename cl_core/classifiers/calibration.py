@@ -47,6 +47,13 @@ class HeldOut(NamedTuple):
     """(n, views, width), the image itself first."""
     labels: Tensor
     draws: Tensor
+    copies: Tensor
+    """How often each is in the sums."""
+
+    def with_copies(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The features, labels and draws that leaving these images out must subtract."""
+        rows = torch.repeat_interleave(self.copies)
+        return self.features[rows], self.labels[rows], self.draws[rows]
 
 
 class Calibration:
@@ -130,7 +137,7 @@ class Calibration:
         before, labels = state["counts"] - new, torch.cat([fold.labels for fold in folds])
         distances = torch.full((len(labels), len(new)), torch.inf, dtype=torch.float64)
         for fold, rows in zip(folds, distances.split([len(fold.labels) for fold in folds]), strict=True):
-            others = added(state, self.sums(fold.features, fold.labels, len(new)), sign=-1)
+            others = added(state, self.sums(*fold.with_copies()[:2], len(new)), sign=-1)
             rows[:, state["counts"] > 0] = angles(self._readout.own_part(fold.features[:, 0]), **fit_novelty(others))
         # More classes leave a strange image more to be near. Old images gain from that as the task's own do, unless
         # those are too few to tell, or are near only to one another.
@@ -147,17 +154,18 @@ class Calibration:
         """The images' scores, had they not been added to the sums, in that classifier's `_unit`."""
         assert self._classifier
         classifier, classes = copy.copy(self._classifier), len(self._classifier.state["counts"])
-        classifier.state = classifier.fitted(classifier.sums(fold.features, fold.labels, classes, fold.draws), sign=-1)
+        features, labels, draws = fold.with_copies()
+        classifier.state = classifier.fitted(classifier.sums(features, labels, classes, draws), sign=-1)
         return classifier.scores(fold.features[:, 0]) / _unit(classifier)
 
 
 def _folds(images: HeldOut, counts: Tensor, parts: int) -> list[HeldOut]:
     """Each takes one of so many `parts` of a class's `counts`, or one image, but never a class's only one."""
-    places = torch.zeros_like(images.labels)
+    numbers = torch.zeros_like(images.labels)
     for label in images.labels.unique():
-        places[images.labels == label] = torch.arange(int((images.labels == label).sum()))
-    own_counts = counts[images.labels].long()
-    numbers = (places // (own_counts // parts).clamp(min=1)).masked_fill(own_counts < 2, -1)
+        copies = images.copies[members := images.labels == label]
+        numbers[members] = torch.arange(len(copies)) // max(1, int(counts[label]) // (parts * int(copies.max())))
+    numbers[counts[images.labels] <= images.copies] = -1
     chosen = (numbers == number for number in numbers[numbers >= 0].unique())
     return [HeldOut(*(column[rows] for column in images)) for rows in chosen]
 

@@ -2,10 +2,18 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 _MOST_PER_CLASS = 10
+
+
+def distinct(twins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The position of each image's first copy, in order, and its number of copies."""
+    _, firsts, copies = np.unique(twins, return_index=True, return_counts=True)
+    order = firsts.argsort()
+    return firsts[order], copies[order]
 
 
 def hold_out(labels: Tensor, share: float, *, leaving: int = 1) -> Tensor:

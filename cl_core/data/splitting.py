@@ -59,11 +59,10 @@ def _hold_out(
     table: ImageTable, settings: DataSettings, cells: Rows, share: float, seed: int, purpose: str
 ) -> tuple[Rows, Rows]:
     """(remaining, held out), with an image of each cell on each side where it has two. Duplicates are never parted."""
-    twins = np.arange(len(table.labels)) if table.twins is None else table.twins
     is_held: dict[int, bool] = {}
     remaining, held_out = {}, {}
     for (label, domain), rows in cells.items():
-        images = twins[rows].tolist()
+        images = table.twins_of(rows).tolist()
         within = () if domain is None else (domain_column(table, settings).names[domain],)
         is_held |= _draw(images, share, is_held, random_for(seed, purpose, table.class_names[label], *within))
         held = np.array([is_held[image] for image in images], bool)

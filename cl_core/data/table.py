@@ -62,3 +62,7 @@ class ImageTable:
     """Per row, a uint64 hash of its pixels alone. Models store these, so it must stay the same between releases."""
     pixel_ranges: PixelRanges = field(default_factory=dict)
     """What its 16-bit and float images are scaled from. A model keeps them for all later images."""
+
+    def twins_of(self, rows: np.ndarray) -> np.ndarray:
+        """A number for each of these rows, which it shares with the copies of its image."""
+        return rows if self.twins is None else self.twins[rows]

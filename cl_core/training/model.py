@@ -119,7 +119,8 @@ class ContinualModel:
         classifier.state = classifier.fitted(part_of(sums, "classifier"))
         if not calibration.size:
             return classifier.state, {}
-        held_out = HeldOut(sums["sample.features"], sums["sample.labels"].long(), sums["sample.draws"])
+        sample = part_of(sums, "sample")
+        held_out = HeldOut(sample["features"], sample["labels"].long(), sample["draws"], sample["copies"].long())
         return classifier.state, calibration.with_task(part_of(sums, "calibration"), held_out)
 
     def insert_classes(self, first: int, count: int) -> None:

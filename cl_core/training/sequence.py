@@ -10,7 +10,7 @@ from operator import attrgetter
 import numpy as np
 import torch
 
-from cl_core.data.held_out import hold_out
+from cl_core.data.held_out import distinct, hold_out
 from cl_core.data.progress import Report, unreported
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.text import some
@@ -216,14 +216,15 @@ class Learner:
         return Work(self.model, self.scenario, task, untrained, self._images, self._evaluation_batch, self._report)
 
     def _in_steps(self, task: Task) -> Task:
-        """The task without the images that are held out for calibration."""
+        """The task without the images that are held out for calibration, and without their copies."""
         rows, share = task.rows["train"], self.experiment.calibration.held_out
         if not (share and self.model.calibration.size):
             return task
-        share = max(share, _FEWEST_HELD_OUT / (task.index + 1) / len(rows))
+        firsts, _ = distinct(twins := self.scenario.table.twins_of(rows))
+        share = max(share, _FEWEST_HELD_OUT / (task.index + 1) / len(firsts))
         with seeded(self.experiment.seed, "held out", task.index):
-            held_out = hold_out(torch.from_numpy(self.scenario.labels[rows]), share, leaving=4)
-        return dataclasses.replace(task, rows={"train": rows[~held_out.numpy()]})
+            held_out = hold_out(torch.from_numpy(self.scenario.labels[rows[firsts]]), share, leaving=4)
+        return dataclasses.replace(task, rows={"train": rows[~np.isin(twins, twins[firsts[held_out.numpy()]])]})
 
     def _watch_method(self, span: Span, listener: Listener) -> None:
         """After a step, pass on its warnings. At a stage's end, name the parameters that it never reached."""

@@ -41,7 +41,8 @@ class Work:
         self.class_texts = scenario.class_texts[task.classes.start : task.classes.stop]
         self._model, self._task, self._images, self._batch_size = model, task, images, batch_size
         self._report = report
-        self._sample = Sample(untrained, model.calibration.size, random_for(model.seed, "calibration", task.index))
+        random = random_for(model.seed, "calibration", task.index)
+        self._sample = Sample(untrained, scenario.table.twins_of(untrained), model.calibration.size, random)
         self._classifier_sums: Sums = {}
         self._last_measured: tuple[Batch, Tensor, list[int]] | None = None
 

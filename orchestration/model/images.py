@@ -21,6 +21,11 @@ def listed(images: AnyImage | Iterable[AnyImage]) -> list[Any]:
     """One image or many, as a list."""
     if isinstance(images, np.ndarray):
         is_one = images.dtype.kind in "uif" and (images.ndim == 2 or (images.ndim == 3 and images.shape[-1] <= 4))
+        if images.ndim == 3 and len(images) == 3 and not is_one:
+            raise InputError(
+                f"An array of {images.shape} may be one image with its channels first, or three grey ones. "
+                "Pass `array.transpose(1, 2, 0)` or `list(array)`."
+            )
         return [images] if is_one else list(images)
     if isinstance(images, str | bytes | Image.Image) or not isinstance(images, Iterable):
         return [images]

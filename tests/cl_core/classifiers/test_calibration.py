@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +17,8 @@ from cl_core.classifiers.settings import CalibrationSettings, GaussianSettings, 
 from cl_core.metrics import calibration_error
 from cl_core.models.loading import load_backbone
 from cl_core.training.sharding import ShardedImages
+from orchestration.config.resolve import load_config
+from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
 from tests.tiny import learned, learner_for, tiny_config
 
 WIDTH, CLASSES = 96, 10
@@ -31,11 +36,13 @@ def drawn(classes, count, seed):
     return torch.tensor(MEANS[labels] + noise), torch.tensor(labels)
 
 
-def calibrated(kind, tasks, untrained=slice(None)):
+def calibrated(kind, tasks, untrained=slice(None), copies=1):
     calibration = Calibration(CalibrationSettings(), classifier := KINDS[kind](), PLAIN)
     for features, labels in tasks:
+        own = labels[untrained]
+        held_out = HeldOut(features[untrained, None], own, 0 * own, torch.full_like(own, copies))
+        features, labels = features.repeat(copies, 1), labels.repeat(copies)
         classifier.state = classifier.fitted(classifier.sums(features, labels, CLASSES, 0 * labels))
-        held_out = HeldOut(features[untrained, None], labels[untrained], 0 * labels[untrained])
         calibration.state = calibration.with_task(calibration.sums(features, labels, CLASSES), held_out)
     calibration.fit()
     return classifier, calibration
@@ -172,3 +179,22 @@ def test_images_that_trained_a_weight_never_calibrate(method, is_fitted):
     ).model.calibration
     calibration.fit()
     assert calibration.is_fitted == is_fitted
+
+
+def test_the_threshold_holds_when_each_image_was_learned_three_times():
+    _, calibration = calibrated("gaussian", [drawn(range(CLASSES), 20, 1)], copies=3)
+    assert 0.03 < withheld(calibration, drawn(range(CLASSES), 400, 5)[0]) < 0.07
+
+
+def test_an_image_is_held_out_and_scored_with_all_its_copies():
+    for file in list(Path(write_digits("photos", NAMES[:6])).glob("train/*/*.png")):
+        for copy in "ab":
+            shutil.copy(file, file.with_stem(file.stem + copy))
+    config = load_config("linear-probe/custom", ON_FOLDERS | {"data.source": "photos", "data.tasks": 1})
+    learner, scored = learner_for(config), []
+    with_task = learner.model.calibration.with_task
+    learner.model.calibration.with_task = lambda sums, held_out: scored.append(held_out) or with_task(sums, held_out)
+    learner.run()
+    (task,), twins = learner.scenario.tasks, learner.scenario.table.twins
+    assert len(set(twins[learner._in_steps(task).rows["train"]])) == 6 * 4
+    assert scored[0].copies.tolist() == [3] * 6

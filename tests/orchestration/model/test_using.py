@@ -15,6 +15,7 @@ from PIL import Image
 import orchestration
 from cl_core.metrics import calibration_error
 from orchestration import InputError
+from orchestration.model.images import listed
 from tests.orchestration.model.pictures import KNOWN, write_pictures
 
 
@@ -233,3 +234,9 @@ assert "torch" not in sys.modules
 def test_the_calibration_error_weighs_each_bins_gap_by_its_images():
     probabilities, correct = np.array([1, 0.9, 0.95, 0.55, 0.51]), np.array([True, True, False, True, True])
     assert calibration_error(probabilities, correct) == pytest.approx((3 * (0.95 - 2 / 3) + 2 * (1 - 0.53)) / 5)
+
+
+def test_an_array_with_its_channels_first_is_not_taken_for_three_grey_images():
+    with pytest.raises(InputError, match="channels first"):
+        listed(np.zeros((3, 32, 32), np.uint8))
+    assert len(listed(np.zeros((4, 32, 32), np.uint8))) == 4
