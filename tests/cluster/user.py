@@ -14,7 +14,7 @@ from tests.shared_data import ROOT
 from tests.tiny import TINY
 
 # In float64, results do not depend on how many workers were left.
-SETTINGS = {"train.precision": "float64", "train.checkpoint_seconds": 0}
+SETTINGS = {"train.precision": "float64", "train.checkpoint_seconds": 0, "track_statistics": True}
 SWEEP = ["python", "experiments/sweep_eta.py", "--eta", "1,0.5"]
 FIGURES = ["trial", "final_accuracy", "forgetting", "average_incremental_accuracy", "validation_final_accuracy"]
 _READ_MLFLOW = """

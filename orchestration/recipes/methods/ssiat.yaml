@@ -17,7 +17,7 @@ benchmarks:
       train: {epochs: 5}
   cifar100-laptop: {train: {lr_drops: []}}
   digits: {train: {lr_drops: []}, classifier: own}
-  grocery: &suite {train: {lr: 0.0033, lr_drops: []}, classifier: own}  # the rate was chosen on validation images
+  grocery: &suite {train: {lr: 0.0033}}  # chosen on validation images
   gtsrb: *suite
   omniglot: *suite
   custom: {train: {lr_drops: []}, classifier: own}
