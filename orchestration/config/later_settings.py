@@ -4,7 +4,7 @@ from pydantic.fields import FieldInfo
 
 from cl_core.settings import Settings
 
-# Never add to this: a setting that is not listed is a later one. Each class lists the fields that it did not inherit.
+# Each class's own fields when it was first released. Never add a field: one that is not listed is a later one.
 _FIRST_RELEASE = {
     "DataSettings": "source split folders label_column unreadable scenario domains test_domains tasks first_task "
     "task_sizes task_classes classes class_order train_per_class test_per_class validation test_share "
@@ -20,6 +20,8 @@ _FIRST_RELEASE = {
     "cci_slice cci_temperature",
     "EvoPromptSSettings": "",
     "NearestMeanSettings": "",
+    "GraftSettings": "rank protection distillation ramp teacher_size teaching train_later_tasks shift first_steps "
+    "held_out min_gain",
     "KeyMatchingSettings": "pull start",
     "L2PSettings": "pool length top_k",
     "DualPromptSettings": "general_blocks general_length expert_blocks expert_length",

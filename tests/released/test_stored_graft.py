@@ -43,6 +43,13 @@ def test_what_was_finished_is_reused_without_training(name, capsys):
     assert not re.search(r"task \d+/\d+", capsys.readouterr().out)
 
 
+def test_a_sweep_trains_a_lost_trial_from_the_first_task_that_the_release_shared(capsys):
+    shutil.rmtree("runs/sweep/trials/protection=5,seed=2024")
+    orchestration.resume("sweep")
+    assert set(re.findall(r"task (\d)/2 ", capsys.readouterr().out)) == {"2"}
+    assert [folder.name for folder in Path("runs/sweep/shared").iterdir()] == ["58941890028d30c6"]
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_graft_resumes_within_a_task_to_what_the_release_finished_with(name, capsys):
     results, finished = orchestration.resume(f"{name}-interrupted"), STORED / "runs" / name

@@ -68,9 +68,12 @@ class Graft(Method):
         self.sums, self.counts = F.pad(self.sums, (0, 0, 0, added)), F.pad(self.counts, (0, added))
 
     def stages(self, task: Task) -> Sequence[Stage]:
-        if len(task.classes) < 2 or (task.index and not self.settings.train_later_tasks):
+        if len(task.classes) < 2:
             return []
-        return [Stage() if task.index else Stage(min_steps=self.settings.first_steps)]
+        if task.index:
+            return [Stage()] if self.settings.train_later_tasks else []
+        has_enough = len(task.rows["train"]) >= self.settings.min_images * len(task.classes)
+        return [Stage(min_steps=self.settings.first_steps)] if has_enough or self._has_teacher else []
 
     def begin_task(self, task: Task, work: TaskWork) -> None:
         self.kept.pop("gain", None)

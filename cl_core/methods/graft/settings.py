@@ -30,6 +30,8 @@ class GraftSettings(MethodSettings):
     """Training images move at random by up to this share of their side, so that they are cut into other patches."""
     first_steps: Annotated[int, Field(ge=0, le=10**6)] = 48
     """A first task with fewer steps than this gets up to four times the epochs."""
+    min_images: Annotated[int, Field(ge=0, le=10**6)] = 0
+    """A first task with fewer images a class than this, on average, trains nothing unless it has a teacher."""
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """The share of each class's training images, 1 to 10 of them, that judges the update instead of training it.
     0 merges every update, and so does a teacher."""

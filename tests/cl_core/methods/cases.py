@@ -20,7 +20,7 @@ _ALIGNMENT = {"method.align_epochs": 2, "method.align_samples": 8}
 _DUAL = {"method.general_blocks": 1, "method.expert_blocks": 1, "method.expert_length": 2}
 _ROUTED = {"method.length": 2, "method.centres": 2}
 NEEDS = {
-    "graft": {"method.first_steps": 0},
+    "graft": {"method.first_steps": 0, "method.min_images": 0},
     "coda-prompt": {"method.components": 12},
     "clip-cpg": _CLIP,
     "clip-vpt": _CLIP,

@@ -225,3 +225,11 @@ def test_a_custom_run_shows_the_recipe_frozen(runs, capsys):
     assert results["frozen_baseline"] == expected
     (row,) = (line for line in capsys.readouterr().out.splitlines() if "test, frozen backbone" in line)
     assert f"{expected['final_accuracy']:.2f}" in row
+
+
+@pytest.mark.parametrize(("images", "teacher", "trains"), [(7, 0, False), (8, 0, True), (7, 48, True)])
+def test_a_first_task_of_few_images_trains_only_with_a_teacher_and_is_otherwise_frozen(images, teacher, trains):
+    few = {"data.train_per_class": images, "data.classes": 4, "data.tasks": 2, "train.precision": "float64"}
+    graft = learned(tiny_config(few | {"method.teacher_size": teacher, "method.first_steps": 0}, "graft/digits"))
+    frozen = learned(tiny_config(few, "frozen/digits"))
+    assert torch.allclose(graft.model.scores(BATCH), frozen.model.scores(BATCH)) != trains
