@@ -30,6 +30,13 @@ _PRECISIONS = {
 }
 _TIMED = [("cpg", "bf16"), ("graft", "bf16"), ("evoprompt", "float32"), ("evoprompt", "tf32")]
 _TINY = ["backbone.name=test_vit", "backbone.weights=random", "backbone.image_size=32"]
+_FEW_DIGITS = [
+    "data.source=digits",
+    "data.classes=4",
+    "data.tasks=2",
+    "data.train_per_class=5",
+    "data.test_per_class=5",
+]
 _TEST_SECONDS = 300
 
 
@@ -146,15 +153,8 @@ def _timed_task(trial: Trial, config: Any) -> dict[str, Any]:
 
 def laptop_benchmark(trial: Trial) -> dict[str, Any]:
     found = {}
-    smaller = [
-        "data.source=digits",
-        "data.classes=4",
-        "data.tasks=2",
-        "data.train_per_class=5",
-        "data.test_per_class=5",
-    ]
     for recipe in LAPTOP_RECIPES:
-        learner = trial.learner(trial.config(recipe, *(smaller if trial.small else ()), *trial.overrides))
+        learner = trial.learner(trial.config(recipe, *(_FEW_DIGITS if trial.small else ()), *trial.overrides))
         learner.run()
         found[recipe] = learner.progress.scores()["test"].figures() | {"seconds": sum(learner.progress.seconds)}
     return found

@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import pytest
 
+import perennial
 from tests.shared_data import ROOT
 
 
@@ -27,7 +28,10 @@ def test_the_small_form_compares_measures_and_trains_on_a_cpu(first_gpu, monkeyp
     differences = results["step_against_the_cpu"]["gradient_difference"]
     assert differences["float32"] == 0 < differences["bf16"]
     assert 0 < results["speed"]["cpg in bf16"]["share_waiting_for_data"] < 1
-    assert all(results["laptop_benchmark"][recipe]["final_accuracy"] > 0 for recipe in first_gpu.LAPTOP_RECIPES)
+    figures = ("final_accuracy", "average_incremental_accuracy", "forgetting")
+    for recipe in first_gpu.LAPTOP_RECIPES:
+        run = perennial.run(recipe, [*first_gpu._TINY, *first_gpu._FEW_DIGITS], no_ray=True)
+        assert [results["laptop_benchmark"][recipe][key] for key in figures] == [getattr(run, key) for key in figures]
 
 
 @pytest.mark.soak
