@@ -28,7 +28,6 @@ from cl_core.classifiers.held_out_scores import (
     rescaled,
 )
 from cl_core.classifiers.novelty import WEIGHTS, angles, fit_novelty, novelty
-from cl_core.classifiers.readout import Readout
 from cl_core.classifiers.settings import CalibrationSettings
 from cl_core.precision import to_float64
 from cl_core.transfers import DeviceCopies
@@ -49,21 +48,23 @@ class HeldOut(NamedTuple):
     draws: Tensor
     copies: Tensor
     """How often each is in the sums."""
+    novelty_features: Tensor
+    """(n, views, width): what the novelty score reads."""
 
-    def with_copies(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The features, labels and draws that leaving these images out must subtract."""
+    def with_copies(self) -> "HeldOut":
+        """The rows that leaving these images out must subtract."""
         rows = torch.repeat_interleave(self.copies)
-        return self.features[rows], self.labels[rows], self.draws[rows]
+        return HeldOut(*(column[rows] for column in self))
 
 
 class Calibration:
-    """`state` holds the `class_sums` of the method's own features, for the novelty score; held-out images' `novelties`
+    """`state` holds the `class_sums` of the features that the novelty score reads; held-out images' `novelties`
     and `gaps`; how many of the last task's were `checked` and right; and what `fit` found."""
 
-    def __init__(self, settings: CalibrationSettings, classifier: Classifier | None, readout: Readout) -> None:
+    def __init__(self, settings: CalibrationSettings, classifier: Classifier | None) -> None:
         self.size = settings.samples if classifier else 0
         self.state: dict[str, Tensor] = {}
-        self._classifier, self._readout, self._copies = classifier, readout, DeviceCopies()
+        self._classifier, self._copies = classifier, DeviceCopies()
 
     @property
     def is_fitted(self) -> bool:
@@ -76,7 +77,7 @@ class Calibration:
         return images, right
 
     def sums(self, features: Tensor, labels: Tensor, classes: int) -> dict[str, Tensor]:
-        return class_sums(to_float64(self._readout.own_part(features)), labels, classes)
+        return class_sums(to_float64(features), labels, classes)
 
     def with_task(self, sums: dict[str, Tensor], held_out: HeldOut) -> dict[str, Tensor]:
         """The state after a task that the classifier has been fitted to. It has to be fitted again."""
@@ -125,7 +126,7 @@ class Calibration:
         return (scores / self._copies.of(self.state, "temperature", scores)).softmax(1)
 
     def novelty(self, features: Tensor) -> Tensor:
-        features = to_float64(self._readout.own_part(features))
+        features = to_float64(features)
         return novelty(features, *(self._copies.of(self.state, name, features) for name in WEIGHTS))
 
     def threshold(self, share: float) -> float:
@@ -137,8 +138,9 @@ class Calibration:
         before, labels = state["counts"] - new, torch.cat([fold.labels for fold in folds])
         distances = torch.full((len(labels), len(new)), torch.inf, dtype=torch.float64)
         for fold, rows in zip(folds, distances.split([len(fold.labels) for fold in folds]), strict=True):
-            others = added(state, self.sums(*fold.with_copies()[:2], len(new)), sign=-1)
-            rows[:, state["counts"] > 0] = angles(self._readout.own_part(fold.features[:, 0]), **fit_novelty(others))
+            left_out = fold.with_copies()
+            others = added(state, self.sums(left_out.novelty_features, left_out.labels, len(new)), sign=-1)
+            rows[:, state["counts"] > 0] = angles(fold.novelty_features[:, 0], **fit_novelty(others))
         # More classes leave a strange image more to be near. Old images gain from that as the task's own do, unless
         # those are too few to tell, or are near only to one another.
         had = (before > 0) | (torch.arange(len(new)) == labels[:, None])
@@ -154,7 +156,7 @@ class Calibration:
         """The images' scores, had they not been added to the sums, in that classifier's `_unit`."""
         assert self._classifier
         classifier, classes = copy.copy(self._classifier), len(self._classifier.state["counts"])
-        features, labels, draws = fold.with_copies()
+        features, labels, draws, *_ = fold.with_copies()
         classifier.state = classifier.fitted(classifier.sums(features, labels, classes, draws), sign=-1)
         return classifier.scores(fold.features[:, 0]) / _unit(classifier)
 

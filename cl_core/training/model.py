@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ from cl_core.data.scenario import Scenario, Task
 from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
 from cl_core.methods.contract import FixedFeatures, Method, Report, TaskWork
-from cl_core.models.backbone import is_bare
+from cl_core.models.backbone import Backbone, is_bare
 from cl_core.models.heads import TaskHeads
 from cl_core.seeding import random_for, seeded_hook
 from cl_core.training import upgrade
@@ -47,7 +47,11 @@ class ContinualModel:
         self.readout, self.copies = Readout(readout, self.backbone), readout.copies
         if (name := experiment.classifier) in CLASSIFIERS:
             self.classifier = CLASSIFIERS[name](getattr(experiment, name), self.seed, self.readout.parts)
-        self.calibration = Calibration(experiment.calibration, self.classifier, self.readout)
+        self.calibration = Calibration(experiment.calibration, self.classifier)
+        self.novelty_is_pretrained = False
+        """Whether the novelty score reads the pretrained backbone. Old classes look strange in features that move."""
+        self._holds_out = experiment.calibration.held_out > 0
+        self._second_backbone = cache(partial(_loaded_again, self.backbone))
         self._drift_shrinkage = experiment.gaussian.drift_shrinkage
         self._follows_drift = bool(self.classifier and self.classifier.follows_drift)
 
@@ -93,13 +97,24 @@ class ContinualModel:
         drawn = upload(torch.tensor(draws, dtype=views.dtype), views.device)
         by_owner = {"classifier": self.classifier.sums(views, batch.labels, classes, drawn)}
         if self.calibration.size:
-            by_owner["calibration"] = self.calibration.sums(views, batch.labels, classes)
-            by_owner["sample"] = sample.sums(batch.rows, features=views, labels=batch.labels, draws=drawn)
+            read = self._novelty_features(batch, views)
+            by_owner["calibration"] = self.calibration.sums(read, batch.labels, classes)
+            by_owner["sample"] = sample.sums(batch.rows, features=views, labels=batch.labels, draws=drawn, read=read)
         sums = {f"{owner}.{name}": value for owner, own in by_owner.items() for name, value in own.items()}
         if self._follows_drift and self._previous.weights:  # with no weights, nothing can have drifted
             before = self.features(batch, self._previous.method())
             sums |= drift_sums(before, views[:, 0], self.readout.own_part(before).shape[1])
         return sums
+
+    def _novelty_features(self, batch: Batch, views: Tensor) -> Tensor:
+        if not self.calibration.state:  # the first task decides
+            stay_still = isinstance(self.method, FixedFeatures) or self.has_fixed_features()
+            self.novelty_is_pretrained = self._holds_out and not stay_still
+        return self.pretrained()(batch.images)[:, None] if self.novelty_is_pretrained else self.readout.own_part(views)
+
+    def pretrained(self) -> Backbone:
+        """The backbone as it was loaded."""
+        return self.backbone if self.backbone.is_unchanged() else self._second_backbone()
 
     def fit_classifier(self, work: TaskWork, sums: Sums) -> None:
         """End a task by fitting the classifier to the sums of `classifier_sums`."""
@@ -115,12 +130,14 @@ class ContinualModel:
             with solving_with("gaussian.drift_shrinkage", self._drift_shrinkage):
                 drift = drift_map(sums, self._drift_shrinkage)
             classifier.state = moved(classifier.state, drift)
-            calibration.state = moved(calibration.state, drift) if calibration.state else {}
+            if calibration.state and not self.novelty_is_pretrained:
+                calibration.state = moved(calibration.state, drift)
         classifier.state = classifier.fitted(part_of(sums, "classifier"))
         if not calibration.size:
             return classifier.state, {}
         sample = part_of(sums, "sample")
-        held_out = HeldOut(sample["features"], sample["labels"].long(), sample["draws"], sample["copies"].long())
+        labels, copies = sample["labels"].long(), sample["copies"].long()
+        held_out = HeldOut(sample["features"], labels, sample["draws"], copies, sample["read"])
         return classifier.state, calibration.with_task(part_of(sums, "calibration"), held_out)
 
     def insert_classes(self, first: int, count: int) -> None:
@@ -184,16 +201,19 @@ class ContinualModel:
         calibration = {name: value for name, value in self.calibration.state.items() if name in FITTED}
         is_users = ":" in self.method.settings.name  # and so free to predict from what it has `kept`
         weights = self.weights() | (under("method", self.method.state_dict()) if is_users else {})
-        return weights | under("trainable", self._growing.trainable_state()) | under("calibration", calibration)
+        return weights | under("trainable", self._growing.trainable_state()) | self._under_calibration(calibration)
 
     def state_dict(self) -> dict[str, Tensor]:
         return (
             under("method", self.method.state_dict())
             | under("trainable", self._growing.trainable_state())
             | under("classifier", self.classifier.state if self.classifier else {})
-            | under("calibration", self.calibration.state)
+            | self._under_calibration(self.calibration.state)
             | under("before", self._previous.weights)
         )
+
+    def _under_calibration(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        return under("calibration", state | ({"pretrained": torch.ones(1)} if self.novelty_is_pretrained else {}))
 
     def restore(self, snapshot: Snapshot, tasks: list[Task]) -> None:
         """Take the state of a snapshot that was made within or after the last of `tasks`."""
@@ -205,6 +225,7 @@ class ContinualModel:
         if self.classifier:
             self.classifier.state = snapshot.part("classifier")
         self.calibration.state = snapshot.part("calibration")
+        self.novelty_is_pretrained = self.calibration.state.pop("pretrained", None) is not None
         upgrade.replace_feature_sample(self.calibration, self.classifier)
         self._previous.remember(self._growing.tasks[:-1] if snapshot.progress.step else [], snapshot.part("before"))
         self._offer_previous()
@@ -212,3 +233,9 @@ class ContinualModel:
     def _offer_previous(self) -> None:
         if self.method.keeps_previous:  # past `nn.Module`, which would make it a submodule
             vars(self.method)["previous"] = self._previous.method() if self._previous.tasks else None
+
+
+def _loaded_again(other: Backbone) -> Backbone:
+    backbone = other.pretrained_at(other.image_size).to(next(other.parameters())).eval()
+    backbone.bf16, backbone.tf32 = other.bf16, other.tf32
+    return backbone

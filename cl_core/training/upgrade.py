@@ -44,7 +44,7 @@ def replace_feature_sample(calibration: Calibration, classifier: Classifier | No
     sums = {name: sums[name] for name in ("counts", "class_sums", "products")}
     if torch.equal(stored["counts"] > 0, sums["counts"] > 0):
         features, labels = stored["features"][usable, None].double(), stored["labels"][usable]
-        held_out = HeldOut(features, labels, torch.zeros(len(labels)), torch.ones_like(labels))
+        held_out = HeldOut(features, labels, torch.zeros(len(labels)), torch.ones_like(labels), features)
         calibration.state = calibration.with_task(sums, held_out)
     if "whitening" in stored:
         scales, axes = torch.linalg.eigh(stored["whitening"])

@@ -101,7 +101,9 @@ def _accuracy(model: ContinualModel, update: Update, bar: ProgressBar) -> float 
     starts = range(0, len(images), BATCH_SIZE)
     batches = model.reader(update.scenario).read(Request(tuple(map(int, images[s : s + BATCH_SIZE]))) for s in starts)
     for start, batch in zip(starts, batches, strict=True):
-        correct += int((rows[assess(model, rows, batch.images).scores.argmax(1).cpu()] == batch.labels.cpu()).sum())
+        correct += int(
+            (rows[assess(model, rows, batch.images, None).scores.argmax(1).cpu()] == batch.labels.cpu()).sum()
+        )
         bar("Testing", start, len(images))
     return 100 * correct / len(images) if len(images) else None
 

@@ -30,9 +30,10 @@ class _Graph(nn.Module):
     def __init__(self, model: ContinualModel, rows: list[int]) -> None:
         super().__init__()
         self.model, self.method, self.rows = model, model.method.requires_grad_(False), torch.tensor(rows)
+        self.pretrained = model.pretrained() if model.novelty_is_pretrained else None
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        _, probabilities, novelty = assess(self.model, self.rows, images)
+        _, probabilities, novelty = assess(self.model, self.rows, images, self.pretrained)
         return (probabilities.float(),) if novelty is None else (probabilities.float(), novelty.float())
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from cl_core.data.batches import Batch
 from cl_core.data.decoding import MOST_PIXELS
 from cl_core.errors import InputError
+from cl_core.models.backbone import Backbone
 from cl_core.training.model import ContinualModel
 from orchestration.config.layers import Overrides
 from orchestration.devices import layout_here
@@ -26,7 +27,7 @@ class Assessment(NamedTuple):
     """(n, classes), in the order of `class_names`. They decide the labels."""
     probabilities: Tensor
     novelty: Tensor | None
-    """(n,). None if the model is not calibrated."""
+    """(n,). None if it was not asked for, or the model is not calibrated."""
 
 
 class Predictor:
@@ -83,7 +84,7 @@ class Predictor:
         images = torch.stack(list(pixels)).to(self.model.device, self.model.dtype)
         mean, std = (images.new_tensor(values).view(3, 1, 1) for values in self.model.mean_and_std)
         with self._lock:
-            scores, probabilities, novelty = self.assess((images / 255 - mean) / std)
+            scores, probabilities, novelty = self.assess((images / 255 - mean) / std, reject is not None)
         ranked = scores.sort(dim=1, descending=True, stable=True).indices[:, :top_k].tolist()
         found = [
             [{"label": self.class_names[label], "probability": chances[label]} for label in labels]
@@ -97,16 +98,24 @@ class Predictor:
         return found
 
     @torch.no_grad()
-    def assess(self, images: Tensor) -> Assessment:
+    def assess(self, images: Tensor, with_novelty: bool = True) -> Assessment:
         """From normalised images (n, 3, size, size)."""
-        return assess(self.model, self._rows, images)
+        model = self.model
+        pretrained = model.pretrained() if with_novelty and model.novelty_is_pretrained else None
+        return assess(model, self._rows, images, pretrained)
 
 
-def assess(model: ContinualModel, rows: Tensor, images: Tensor) -> Assessment:
-    """Judge normalised images among the classes in these rows of the model's scores."""
+def assess(model: ContinualModel, rows: Tensor, images: Tensor, pretrained: Backbone | None) -> Assessment:
+    """Judge normalised images among the classes in these rows of the model's scores.
+
+    Where novelty takes a second pass, it is left out unless the `pretrained` backbone is given.
+    """
     features = model.features(Batch(images, images.new_zeros(images.shape[0], dtype=torch.long)))
     scores = model.classify(features)
     scores = scores.index_select(1, rows.to(scores.device))
     if not model.calibration.is_fitted:
         return Assessment(scores, scores.softmax(1), None)
-    return Assessment(scores, model.calibration.probabilities(scores), model.calibration.novelty(features))
+    probabilities = model.calibration.probabilities(scores)
+    if not model.novelty_is_pretrained:
+        return Assessment(scores, probabilities, model.calibration.novelty(model.readout.own_part(features)))
+    return Assessment(scores, probabilities, model.calibration.novelty(pretrained(images)) if pretrained else None)

@@ -11,11 +11,9 @@ from cl_core.classifiers.class_sums import class_sums
 from cl_core.classifiers.gaussian import GaussianClassifier
 from cl_core.classifiers.held_out_scores import best_temperature, gap_sums, novelty_histogram, novelty_quantiles
 from cl_core.classifiers.novelty import fit_novelty, novelty
-from cl_core.classifiers.readout import Readout
 from cl_core.classifiers.ridge import RidgeClassifier
-from cl_core.classifiers.settings import CalibrationSettings, GaussianSettings, ReadoutSettings, RidgeSettings
+from cl_core.classifiers.settings import CalibrationSettings, GaussianSettings, RidgeSettings
 from cl_core.metrics import calibration_error
-from cl_core.models.loading import load_backbone
 from cl_core.training.sharding import ShardedImages
 from orchestration.config.resolve import load_config
 from tests.digit_folders import NAMES, ON_FOLDERS, write_digits
@@ -27,7 +25,6 @@ KINDS = {
     "gaussian": lambda: GaussianClassifier(GaussianSettings()),
     "ridge": lambda: RidgeClassifier(RidgeSettings(width=200), None, seed=0),
 }
-PLAIN = Readout(ReadoutSettings(), load_backbone(tiny_config().backbone))
 
 
 def drawn(classes, count, seed):
@@ -37,10 +34,12 @@ def drawn(classes, count, seed):
 
 
 def calibrated(kind, tasks, untrained=slice(None), copies=1):
-    calibration = Calibration(CalibrationSettings(), classifier := KINDS[kind](), PLAIN)
+    calibration = Calibration(CalibrationSettings(), classifier := KINDS[kind]())
     for features, labels in tasks:
         own = labels[untrained]
-        held_out = HeldOut(features[untrained, None], own, 0 * own, torch.full_like(own, copies))
+        held_out = HeldOut(
+            features[untrained, None], own, 0 * own, torch.full_like(own, copies), features[untrained, None]
+        )
         features, labels = features.repeat(copies, 1), labels.repeat(copies)
         classifier.state = classifier.fitted(classifier.sums(features, labels, CLASSES, 0 * labels))
         calibration.state = calibration.with_task(calibration.sums(features, labels, CLASSES), held_out)

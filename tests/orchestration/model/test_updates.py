@@ -264,3 +264,14 @@ def test_a_model_of_domains_takes_a_further_domain_and_a_new_class(trained):
     assert [bool(update["steps"]) for update in described["updates"]] == [False, True]
     names = [*KNOWN, "black"]
     assert accuracies("third", write_pictures("unseen", names, 2)) == dict.fromkeys(names, 100)
+
+
+@pytest.mark.parametrize("method", ["cpg-plus", "finetune"])
+def test_training_that_moves_the_features_does_not_make_old_classes_strange(method, trained):
+    def novelties(model):
+        orchestration.learn(model, write_pictures("new", ["teal", "white"], 8), out=f"{model}-grown")
+        return [row["novelty"] for row in orchestration.predict(f"{model}-grown", "old", reject=0.05)]
+
+    write_pictures("old", KNOWN, 2)
+    with_no_training = novelties(trained("nearest-mean", classifier="gaussian"))
+    assert novelties(trained(method, **{"train.lr": 0.01})) == pytest.approx(with_no_training, abs=1e-4)
