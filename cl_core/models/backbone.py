@@ -98,6 +98,12 @@ class Backbone(nn.Module):
         finally:
             self._cached_names = None
 
+    def pretrained_copy(self, side: int) -> "Backbone":
+        """The pretrained backbone for images of this side, on this one's device and in its precision."""
+        copy = self.pretrained_at(side).to(next(self.parameters()))
+        copy.bf16, copy.tf32 = self.bf16, self.tf32
+        return copy
+
     def is_unchanged(self) -> bool:
         """Whether it is as it was loaded: frozen, with no layer added, hooked or altered."""
         own_layers = list(self.vit.modules()) == self._own_modules and all(map(is_bare, (self, *self._own_modules)))

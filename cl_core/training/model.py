@@ -51,7 +51,7 @@ class ContinualModel:
         self.novelty_is_pretrained = False
         """Whether the novelty score reads the pretrained backbone. Old classes look strange in features that move."""
         self._holds_out = experiment.calibration.held_out > 0
-        self._second_backbone = cache(partial(_loaded_again, self.backbone))
+        self._second_backbone = cache(lambda: self.backbone.pretrained_copy(self.backbone.image_size).eval())
         self._drift_shrinkage = experiment.gaussian.drift_shrinkage
         self._follows_drift = bool(self.classifier and self.classifier.follows_drift)
 
@@ -233,9 +233,3 @@ class ContinualModel:
     def _offer_previous(self) -> None:
         if self.method.keeps_previous:  # past `nn.Module`, which would make it a submodule
             vars(self.method)["previous"] = self._previous.method() if self._previous.tasks else None
-
-
-def _loaded_again(other: Backbone) -> Backbone:
-    backbone = other.pretrained_at(other.image_size).to(next(other.parameters())).eval()
-    backbone.bf16, backbone.tf32 = other.bf16, other.tf32
-    return backbone

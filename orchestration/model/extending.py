@@ -19,7 +19,7 @@ from orchestration.devices import device_here, layout_here
 from orchestration.errors import Interrupted, TrainingFailed
 from orchestration.model.exported import ExportedModel
 from orchestration.model.paths import without_paths
-from orchestration.model.predictor import BATCH_SIZE, assess
+from orchestration.model.predictor import BATCH_SIZE
 from orchestration.model.resuming import UpdateListener, update_key
 from orchestration.model.saving import recorded_update, write_successor
 from orchestration.model.updates import Update
@@ -101,9 +101,8 @@ def _accuracy(model: ContinualModel, update: Update, bar: ProgressBar) -> float 
     starts = range(0, len(images), BATCH_SIZE)
     batches = model.reader(update.scenario).read(Request(tuple(map(int, images[s : s + BATCH_SIZE]))) for s in starts)
     for start, batch in zip(starts, batches, strict=True):
-        correct += int(
-            (rows[assess(model, rows, batch.images, None).scores.argmax(1).cpu()] == batch.labels.cpu()).sum()
-        )
+        predicted = rows[model.scores(batch).cpu()[:, rows].argmax(1)]
+        correct += int((predicted == batch.labels.cpu()).sum())
         bar("Testing", start, len(images))
     return 100 * correct / len(images) if len(images) else None
 

@@ -21,8 +21,7 @@ def shifted(batch: Batch, share: float) -> Tensor:
 
 def teacher_of(student: Backbone, side: int) -> Measure:
     """Measures the `features` that the pretrained backbone gives images that are enlarged to this side."""
-    teacher = student.pretrained_at(side).to(next(student.parameters()))
-    teacher.bf16, teacher.tf32 = student.bf16, student.tf32
+    teacher = student.pretrained_copy(side)
 
     def measure(batch: Batch) -> dict[str, Tensor]:
         enlarged = F.interpolate(batch.images, side, mode="bicubic")
