@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cl_core.models.adapters import Bottleneck as Bottleneck
     from cl_core.models.adapters import LowRank as LowRank
     from cl_core.models.backbone import Backbone as Backbone
-    from cl_core.models.backbone import Prefix as Prefix
+    from cl_core.models.block import Prefix as Prefix
     from cl_core.settings import FROM_SECOND_TASK as FROM_SECOND_TASK
     from cl_core.settings import Weight as Weight
     from orchestration.errors import Interrupted as Interrupted
@@ -41,7 +41,8 @@ _NAMES = {
     "cl_core.data.batches": "Batch",
     "cl_core.data.scenario": "Task",
     "cl_core.models.adapters": "BlockAdapters Bottleneck LowRank",
-    "cl_core.models.backbone": "Backbone Prefix",
+    "cl_core.models.backbone": "Backbone",
+    "cl_core.models.block": "Prefix",
     "cl_core.settings": "FROM_SECOND_TASK Weight",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -2,6 +2,8 @@
 
 import math
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -24,23 +26,36 @@ class Part(NamedTuple):
     """A factor on the Gaussian classifier's."""
 
 
+@dataclass(frozen=True)
+class Regions:
+    """Summarises a block's tokens: the class token if asked for, and the first so many of the `region_weights`."""
+
+    with_class_token: bool
+    count: int
+    _copies: DeviceCopies = field(default_factory=DeviceCopies, repr=False)
+
+    def __call__(self, backbone: Backbone, tokens: Tensor) -> Tensor:
+        normed = backbone.vit.norm(tokens)
+        weights = self._copies.of({"all": region_weights(math.isqrt(backbone.patches))}, "all", normed)
+        pooled = weights[: self.count] @ normed[:, -backbone.patches :]
+        regions = (pooled / pooled[:, :1].norm(dim=2, keepdim=True).clamp(min=1e-12)).flatten(1)
+        return torch.cat([F.normalize(normed[:, 0]), regions], dim=1) if self.with_class_token else regions
+
+
 class Readout:
     """`parts` are what it puts after the method's features. Those stand for the last block's class token."""
 
     def __init__(self, settings: ReadoutSettings, backbone: Backbone) -> None:
         count = min(settings.blocks, backbone.depth)
-        self._blocks = [backbone.depth * (number + 1) // count - 1 for number in range(count)]
-        self._leading = backbone.own_tokens - backbone.patches
-        self._with_class_token = self._blocks[:-1] if self._leading else []
-        side = math.isqrt(backbone.patches)
-        pools = region_weights(side)[: None if settings.regions and side > 2 else 1]
+        blocks = [backbone.depth * (number + 1) // count - 1 for number in range(count)]
+        regions = 4 if settings.regions and backbone.patches > 4 else 1
+        self._regions = {block: Regions(backbone.own_tokens > backbone.patches, regions) for block in blocks[:-1]}
         # The last block has lost most of the layout, and its halves would only add noise.
-        self._pools = {str(block): pools[:2] if block == self._blocks[-1] else pools for block in self._blocks}
-        self._on_device = DeviceCopies()
+        self._regions |= {block: Regions(False, min(2, regions)) for block in blocks[-1:]}
         self.parts = tuple(
             Part(backbone.width, _LAYOUT_SHRINKAGE if number >= 2 else 1.0)
-            for block in self._blocks
-            for number in range(-(block in self._with_class_token), len(self._pools[str(block)]))
+            for own in self._regions.values()
+            for number in range(-own.with_class_token, own.count)
         )
         self._added = len(self.parts) * backbone.width
         if self._added > _WIDEST:
@@ -50,30 +65,25 @@ class Readout:
             )
 
     def recording(self, backbone: Backbone) -> AbstractContextManager[dict[int, Tensor]]:
-        """Surrounds the method's pass, and gives the `tokens` for `joined`."""
-        return backbone.recording(self._blocks)
+        """Surrounds the method's pass, and gives the `regions` for `joined`."""
+        return backbone.recording(self._regions)
 
-    def joined(self, backbone: Backbone, features: Tensor, tokens: dict[int, Tensor]) -> Tensor:
+    def joined(self, features: Tensor, regions: dict[int, Tensor]) -> Tensor:
         """The readout (n, width). Each block's regions are in units of its mean patch's length."""
-        if not self._blocks:
+        if not self._regions:
             return features
-        if missing := [block for block in self._blocks if block not in tokens]:
+        if missing := [block for block in self._regions if block not in regions]:
             raise InputError(
                 f"readout.blocks needs the tokens of block {missing[0] + 1}, but the method does not run it through "
                 "`backbone`. Call `backbone` or `backbone.run_block`, not `backbone.vit`, or set readout.blocks=0."
             )
-        parts = [F.normalize(features)]
-        for block in self._blocks:
-            normed = backbone.vit.norm(tokens[block])
-            pooled = self._on_device.of(self._pools, str(block), normed) @ normed[:, self._leading :]
-            parts += [F.normalize(normed[:, 0])] if block in self._with_class_token else []
-            parts.append((pooled / pooled[:, :1].norm(dim=2, keepdim=True).clamp(min=1e-12)).flatten(1))
-        return torch.cat(parts, dim=1)
+        return torch.cat([F.normalize(features), *(regions[block] for block in self._regions)], dim=1)
 
     def own_part(self, features: Tensor) -> Tensor:
         return features[..., : features.shape[-1] - self._added]
 
 
+@cache
 def region_weights(side: int) -> Tensor:
     """(4, side²) weights on a square of patches: their mean; the centre less that mean; and within the centre, the top
     less the bottom and the left less the right. The centre has half the side. Patches count by their area in it."""

@@ -1,9 +1,9 @@
 """A pretrained timm vision transformer that takes prompts and adapters."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -12,27 +12,22 @@ from torch import Tensor, nn
 from cl_core.data.batches import Batch
 from cl_core.data.settings import Channels
 from cl_core.errors import InputError
+from cl_core.models import cpu_kernels
 from cl_core.models.adapters import BlockAdapters, attached
+from cl_core.models.block import ALL_TOKENS, CLASS_TOKEN, Prefix, attend_in_chunks, attend_to_prompt, is_bare
+from cl_core.models.frozen_passes import FrozenPasses
 from cl_core.models.pretrained import Pretrained
 from cl_core.precision import allowing_tf32
 
-ALL_TOKENS, CLASS_TOKEN = slice(None), slice(1)
 _MOST_GRAPHS = 256
 """EvoPrompt's sequence grows in each block, so it needs a graph for each block, batch size and mode."""
-
-
-class Prefix(NamedTuple):
-    """Rows (n or 1, length, width) that join a block's keys and values after their projections."""
-
-    keys: Tensor
-    values: Tensor
-
-
 PromptSource = Callable[[int, Tensor], Tensor | Prefix | None]
 """Maps (block, the class tokens entering it) to that block's prompt (n or 1, length, width), prefix, or None.
 Where the model pools its patches, their mean stands in for the class token."""
 Adapters = Sequence[BlockAdapters | None]
 """By block. Blocks past its end have none."""
+Summary = Callable[["Backbone", Tensor], Tensor]
+"""Maps the tokens that leave a block to a row for each image. Its `repr` tells it from any other."""
 
 
 class Backbone(nn.Module):
@@ -58,9 +53,10 @@ class Backbone(nn.Module):
         self.pooling = pooling_of(vit)
         self.bf16 = self.tf32 = False
         self._kept_patches: Tensor | None = None
-        self._recorded_blocks: Sequence[int] = ()
+        self._summaries: Mapping[int, Summary] = {}
+        self._frozen_passes: FrozenPasses | None = None
         self._recorded: dict[int, Tensor] = {}
-        self._attend: Callable[..., Tensor] = _attend_to_prompt
+        self._attend: Callable[..., Tensor] = attend_in_chunks
         self._padding = vit.patch_embed.img_size[0] - image_size
         self._standard_blocks = all(
             type(block) is Block and type(block.attn) is Attention and block.attn.gate is None for block in vit.blocks
@@ -134,13 +130,22 @@ class Backbone(nn.Module):
             self._kept_patches = None
 
     @contextmanager
-    def recording(self, blocks: Sequence[int]) -> Iterator[dict[int, Tensor]]:
-        """Gathers the image's own tokens as they leave these blocks. A later pass replaces an earlier one's."""
-        self._recorded_blocks, self._recorded = blocks, {}
+    def recording(self, summaries: Mapping[int, Summary]) -> Iterator[dict[int, Tensor]]:
+        """Gathers summaries of the image's own tokens as they leave these blocks. A later pass replaces an earlier."""
+        self._summaries, self._recorded = summaries, {}
         try:
             yield self._recorded
         finally:
-            self._recorded_blocks, self._recorded = (), {}
+            self._summaries, self._recorded = {}, {}
+
+    @contextmanager
+    def caching(self) -> Iterator[None]:
+        """Within the block, passes with no prompt and nothing to train use the feature cache. It is for a CPU."""
+        outer, self._frozen_passes = self._frozen_passes, FrozenPasses(self, self._own_modules)
+        try:
+            yield
+        finally:
+            self._frozen_passes = outer
 
     @contextmanager
     def full_precision(self, like: Tensor) -> Iterator[None]:
@@ -157,7 +162,7 @@ class Backbone(nn.Module):
         if not self._standard_blocks:
             raise InputError("train.compile needs timm's standard ViT block, which this backbone lacks. Remove it.")
         # Graphs for dynamic shapes overlap, so a micro-batch could be recomputed by another one than its first.
-        compiled = torch.compile(_attend_to_prompt, dynamic=False)
+        compiled = torch.compile(attend_to_prompt, dynamic=False)
 
         def attend(*arguments: Any) -> Tensor:
             # The loop's interception of dropout would break the graph.
@@ -170,7 +175,8 @@ class Backbone(nn.Module):
         self, tokens: Tensor, prompt_for: PromptSource | None = None, *, adapters: Adapters | None = None
     ) -> Tensor:
         """From embedded tokens, the features (n, width)."""
-        return self.pool(self._run_blocks(tokens, prompt_for, adapters))
+        output = self._output(tokens, prompt_for, adapters)
+        return output if self.pooling else self.final_norm(output)
 
     def class_token(
         self, tokens: Tensor, prompt_for: PromptSource | None = None, *, adapters: Adapters | None = None
@@ -181,7 +187,7 @@ class Backbone(nn.Module):
                 f"The method reads the class token, but the backbone's features come from {self.pooling} pooling. "
                 "Call `backbone.features`, or set backbone.pooling=class-token to read that token all the same."
             )
-        return self._run_blocks(tokens, prompt_for, adapters)[:, 0]
+        return self._output(tokens, prompt_for, adapters)
 
     def query(self, batch: Batch, tokens: Tensor) -> Tensor:
         """Without prompts: the class token before the final norm, or the features of a model that pools.
@@ -201,13 +207,26 @@ class Backbone(nn.Module):
             return self.vit.forward_head(self.vit.norm(tokens), pre_logits=True)
         return self.final_norm(tokens[:, 0])
 
+    def _output(self, tokens: Tensor, prompt_for: PromptSource | None, adapters: Adapters | None) -> Tensor:
+        """The class token before the final norm, or the features of a model that pools."""
+        if prompt_for or not self._frozen_passes or not self._frozen_passes.serves(tokens, adapters):
+            return self._run_blocks(tokens, prompt_for, adapters)
+
+        def run(unknown: Tensor) -> list[Tensor]:
+            return [self._run_blocks(unknown, None, adapters), *(self._recorded[block] for block in self._summaries)]
+
+        names = ["output", *map(repr, self._summaries.items())]
+        output, *summaries = self._frozen_passes.results(tokens, adapters, names, run)
+        self._recorded.update(zip(self._summaries, summaries, strict=True))
+        return output
+
     def _run_blocks(self, tokens: Tensor, prompt_for: PromptSource | None, adapters: Adapters | None) -> Tensor:
         for index in range(self.depth):
             prompt = prompt_for(index, self._summary(tokens)) if prompt_for else None
             keep = self.pooled_tokens if index == self.depth - 1 else ALL_TOKENS
             own = adapters[index] if adapters and index < len(adapters) else None
             tokens = self.run_block(index, tokens, prompt, keep=keep, adapters=own)
-        return tokens
+        return self.pool(tokens) if self.pooling else tokens[:, 0]
 
     def _summary(self, tokens: Tensor) -> Tensor:
         return tokens[:, 0] if self.pooling in (None, "distilled") else tokens[:, self.vit.num_prefix_tokens :].mean(1)
@@ -226,19 +245,20 @@ class Backbone(nn.Module):
         A prompt that is to stay in the sequence is appended to `tokens`. Having no position, it acts there exactly
         as it would in front.
         """
-        if index not in self._recorded_blocks:
+        if index not in self._summaries:
             return self._run_block(index, tokens, prompt, keep, adapters)
         tokens = self._run_block(index, tokens, prompt, ALL_TOKENS, adapters)
-        self._recorded[index] = tokens[:, : self.own_tokens]
+        self._recorded[index] = self._summaries[index](self, tokens[:, : self.own_tokens])
         return tokens[:, keep]
 
     def _run_block(
         self, index: int, tokens: Tensor, prompt: Tensor | Prefix | None, keep: slice, adapters: BlockAdapters | None
     ) -> Tensor:
         block, fast = self.vit.blocks[index], self._takes_fast_path(index, adapters)
-        with self._mixed_precision(tokens), attached(block, adapters) if adapters else nullcontext():
+        hooks = attached(block, adapters) if adapters else nullcontext()
+        with self._mixed_precision(tokens), cpu_kernels.onednn_linears(tokens), hooks:
             if fast:
-                return (_attend_to_prompt if adapters else self._attend)(block, tokens, prompt, keep)
+                return (attend_to_prompt if adapters else self._attend)(block, tokens, prompt, keep)
             if not isinstance(prompt, Prefix):
                 return self._run_joined(index, tokens, prompt)[:, : tokens.shape[1]][:, keep]
             own = self._own_layers[index][0]
@@ -247,7 +267,7 @@ class Backbone(nn.Module):
                     f"Block {index + 1} gets a prefix, which cannot pass through a wrapper or hook on the whole block "
                     "or its attention. Adapt the layers within them, or pass `adapters`."
                 )
-            return _attend_to_prompt(block, tokens, prompt, ALL_TOKENS)[:, keep]
+            return attend_to_prompt(block, tokens, prompt, ALL_TOKENS)[:, keep]
 
     def require_prefixes(self, blocks: int, setting: str) -> None:
         """Refuse a backbone whose first so many blocks cannot take a `Prefix`."""
@@ -263,7 +283,7 @@ class Backbone(nn.Module):
         return self.vit.fc_norm(self.vit.norm(tokens))
 
     def _takes_fast_path(self, index: int, adapters: BlockAdapters | None) -> bool:
-        """Only timm's own layers, with no hook, are sure to allow `_attend_to_prompt`'s short cuts."""
+        """Only timm's own layers, with no hook, are sure to allow `attend_to_prompt`'s short cuts."""
         layers = list(self.vit.blocks[index].modules())
         plain = list(map(type, layers)) == self._own_types[index] and all(map(is_bare, layers))
         mixes_tokens = adapters is not None and (adapters.attention or "attn" in adapters.layers)
@@ -301,49 +321,3 @@ def pooling_of(vit: Any) -> str | None:
     if hasattr(vit, "dist_token"):
         return "distilled"
     return None if vit.global_pool in ("token", "") else vit.global_pool
-
-
-def is_bare(layer: nn.Module) -> bool:
-    """Whether calling it runs its class's `forward` and nothing else."""
-    hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks
-    return not hooks and "forward" not in vars(layer)
-
-
-def _attend_to_prompt(block: Any, tokens: Tensor, prompt: Tensor | Prefix | None, keep: slice) -> Tensor:
-    """timm's block without the work that would be dropped: prompts get keys and values only."""
-    attention = block.attn
-    inner = attention.num_heads * attention.head_dim
-    qkv = attention.qkv
-
-    def project(normed: Tensor, rows: slice) -> tuple[Tensor, ...]:
-        if type(qkv) is nn.Linear and is_bare(qkv):
-            projected = F.linear(normed, qkv.weight[rows], None if qkv.bias is None else qkv.bias[rows])
-        else:
-            projected = qkv(normed)[..., rows]
-        return projected.unflatten(-1, (-1, attention.num_heads, attention.head_dim)).permute(2, 0, 3, 1, 4).unbind()
-
-    def extend(own: Tensor, rows: Tensor) -> Tensor:
-        return torch.cat([own, rows.to(own.dtype).expand(own.shape[0], -1, -1, -1)], dim=2)  # `len` would fix ONNX's n
-
-    normed = block.norm1(tokens)
-    if keep == ALL_TOKENS or not is_bare(qkv):  # an adapter sees each token once
-        query, key, value = project(normed, slice(None))
-        query = query[:, :, keep]
-    else:
-        (query,), (key, value) = project(normed[:, keep], slice(inner)), project(normed, slice(inner, None))
-    if isinstance(prompt, Tensor):
-        key, value = map(extend, (key, value), project(block.norm1(prompt), slice(inner, None)))
-    query, key = attention.q_norm(query).to(value.dtype), attention.k_norm(key).to(value.dtype)
-    if isinstance(prompt, Prefix):
-        by_head = (rows.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2) for rows in prompt)
-        key, value = map(extend, (key, value), by_head)
-    mixed = _attention(query, key, value).transpose(1, 2).flatten(2)
-    tokens = tokens[:, keep] + block.drop_path1(block.ls1(attention.proj(attention.norm(mixed))))
-    return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
-
-
-def _attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    if query.is_cpu and query.dtype == torch.bfloat16 and any(part.requires_grad for part in (query, key, value)):
-        with torch.autocast("cpu", enabled=False):  # on few tokens, the CPU's bf16 backward pass is 3 to 6 times slower
-            return F.scaled_dot_product_attention(query.float(), key.float(), value.float()).bfloat16()
-    return F.scaled_dot_product_attention(query, key, value)

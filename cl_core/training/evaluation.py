@@ -39,7 +39,8 @@ class Evaluation:
     def after(self, newest: Task, progress: Progress) -> None:
         for split in sorted(newest.rows.keys() - {"train"}):
             progress.sizes.setdefault(split, []).append(len(newest.rows[split]))
-            counts = self._count(newest, split, self.model.features, self.model.classify)
+            with self.model.backbone.caching():
+                counts = self._count(newest, split, self.model.features, self.model.classify)
             progress.correct.setdefault(split, []).append(counts.correct)
             if split == "test":
                 progress.in_own_task.append(counts.in_own_task)

@@ -9,6 +9,7 @@ from cl_core.data.scenario import Task
 from cl_core.errors import InputError
 from cl_core.methods import find_method
 from cl_core.methods.contract import Method
+from cl_core.models import cpu_kernels
 from cl_core.models.loading import load_backbone
 from cl_core.precision import uses_bf16
 from cl_core.seeding import seeded_hook
@@ -27,6 +28,8 @@ class GrowingMethod:
                 "with each task. Set classifier=own."
             )
         backbone = load_backbone(experiment.backbone)
+        if device.type == "cpu" and backbone.width >= cpu_kernels.NARROWEST:
+            cpu_kernels.keep_freed_memory()
         backbone.bf16 = uses_bf16(experiment.train.precision, device)
         backbone.tf32 = experiment.train.tf32 and device.type == "cuda" and not backbone.bf16
         if experiment.train.compile:

@@ -20,7 +20,8 @@ from cl_core.data.scenario import Scenario, Task
 from cl_core.data.transforms import Transform
 from cl_core.errors import InputError
 from cl_core.methods.contract import FixedFeatures, Method, Report, TaskWork
-from cl_core.models.backbone import Backbone, is_bare
+from cl_core.models.backbone import Backbone
+from cl_core.models.block import is_bare
 from cl_core.models.heads import TaskHeads
 from cl_core.seeding import random_for, seeded_hook
 from cl_core.training import upgrade
@@ -167,9 +168,9 @@ class ContinualModel:
         method = method or self.method
         if self.readout.parts and batch.memory is not None:  # a remembered pass would leave no tokens to read
             batch = replace(batch, memory=None)
-        with self.readout.recording(method.backbone) as tokens:
+        with self.readout.recording(method.backbone) as regions:
             features = method(batch).features
-        return self.readout.joined(method.backbone, features, tokens)
+        return self.readout.joined(features, regions)
 
     def has_fixed_features(self) -> bool:
         """Whether each test image gets the same features for as long as this holds, so that they can be cached."""

@@ -1,6 +1,7 @@
 """The `TaskWork` that the loop hands to a method, and the pass that feeds the classifier."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -48,18 +49,19 @@ class Work:
 
     def sum_over_task(self, measure: Measure, *, augmented: bool = False) -> Sums:
         seed, rows = next_seed() if augmented else None, self._task.rows["train"]
-        return self._images.sum_over(rows, self._as_pass(measure, rows), self._batch_size, seed=seed)
+        with nullcontext() if augmented else self._model.backbone.caching():
+            return self._images.sum_over(rows, self._as_pass(measure, rows), self._batch_size, seed=seed)
 
     def sum_with_features(self, measure: Callable[[Batch], tuple[Tensor, Sums]]) -> Sums:
         model = self._model
 
         def for_both(batch: Batch) -> Sums:
-            with model.readout.recording(model.backbone) as tokens:
+            with model.readout.recording(model.backbone) as regions:
                 features, own = measure(batch)
             sums = {f"method.{name}": value for name, value in own.items()}
             if not model.classifier:
                 return sums
-            features = model.readout.joined(model.backbone, features, tokens)
+            features = model.readout.joined(features, regions)
             self._last_measured = batch, features.clone(), self._parameter_versions()
             copies = (self._images.reader.jittered_copy(batch, number) for number in range(model.copies))
             views = torch.stack([features, *map(model.features, copies)], dim=1)
@@ -71,7 +73,8 @@ class Work:
     def collect(self, measure: Measure, rows: Sequence[int] | None = None, *, augmented: bool = False) -> Sums:
         chosen = self._task.rows["train"] if rows is None else np.asarray(rows)
         seed = next_seed() if augmented else None
-        return self._images.collect(chosen, self._as_pass(measure, chosen), self._batch_size, seed)
+        with nullcontext() if augmented else self._model.backbone.caching():
+            return self._images.collect(chosen, self._as_pass(measure, chosen), self._batch_size, seed)
 
     def compute_once(self, compute: Callable[[], Any]) -> Any:
         with seeded_hook(self._model.device, next_seed()):
@@ -102,7 +105,8 @@ class Work:
         if self._last_measured is None:
             return False
         batch, features, versions = self._last_measured
-        same = versions == self._parameter_versions() and torch.equal(self._model.features(batch), features)
+        with self._model.backbone.caching():
+            same = versions == self._parameter_versions() and torch.equal(self._model.features(batch), features)
         return not self._images.collectives.sum([torch.tensor(float(not same))])[0]
 
     def _parameter_versions(self) -> list[int]:

@@ -171,7 +171,7 @@ class Graft(Method):
         def observe(tokens: Tensor) -> Tensor:
             with self.backbone.full_precision(tokens):
                 inputs = tokens.flatten(0, 1).to(self.A.dtype)
-                products.append(inputs.T @ inputs)
+                products.append(F.linear(inputs.T, inputs.T))  # which a CPU does faster than `@`
             return tokens.new_zeros(())
 
         observers = by_block(self.layers, [observe] * len(self.layers)) if with_covariance else None
