@@ -65,8 +65,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     ui.add_argument("--no-browser", dest="browser", action="store_false", help="only print the address")
     _add_storage(ui)
 
-    report = command("report", "Write tables and figures for runs and sweeps.")
-    report.add_argument("names", metavar="NAME", nargs="+")
+    report = command("report", "Write tables and figures for runs and sweeps, or a page on a model's errors.")
+    report.add_argument("names", metavar="NAME", nargs="+", help="runs and sweeps or, with --data, a model's folder")
+    report.add_argument("--data", metavar="DATA", help="labelled images to examine the model on")
+    _add_set(report, "with --data, such as data.folders=class or device=cpu")
     report.add_argument("--out", metavar="DIR", help="default: reports/NAME")
     _add_storage(report)
 
@@ -74,8 +76,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     export.add_argument("name", metavar="NAME", help="a run, a sweep (its chosen trial), SWEEP/TRIAL, or a model")
     export.add_argument("folder", metavar="DIR")
     export.add_argument("--standalone", action="store_true", help="include the backbone, and a wheel of Perennial")
-    export.add_argument("--onnx", action="store_true", help="also write model.onnx")
-    export.add_argument("--with-learning", action="store_true", help="with those two, keep what only updates need")
+    export.add_argument("--onnx", action="store_true", help="also write model.onnx, and predict.py to run it")
+    export.add_argument("--int8", action="store_true", help="with --onnx, quantise the backbone for a faster CPU model")
+    export.add_argument("--with-learning", action="store_true", help="with --standalone or --onnx, stay able to learn")
     _add_storage(export)
 
     predict = command("predict", "Label images with an exported model.")
@@ -85,9 +88,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     _add_reject(predict)
     predict.add_argument("--csv", metavar="FILE", help="write the labels there instead of printing them")
     _add_overwrite(predict, "replace that file if it has other contents")
-    predict.add_argument(
-        "--set", dest="overrides", action="append", default=[], metavar="KEY=VALUE", help="such as device=cpu"
-    )
+    _add_set(predict, "such as device=cpu")
 
     evaluate = command("evaluate", "Measure an exported model on labelled images.")
     evaluate.add_argument("model", metavar="DIR")
@@ -214,6 +215,10 @@ def _parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> dict[
 
 def _add_overrides(parser: argparse.ArgumentParser, summary: str = "settings to change; the last one wins") -> None:
     parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help=summary)
+
+
+def _add_set(parser: argparse.ArgumentParser, summary: str) -> None:
+    parser.add_argument("--set", dest="overrides", action="append", default=[], metavar="KEY=VALUE", help=summary)
 
 
 def _add_reject(parser: argparse.ArgumentParser) -> None:
