@@ -78,6 +78,10 @@ class DataSettings(Settings):
     """The share of each class that becomes the test split, where the source has none."""
     split_seed: Annotated[int, Field(ge=0, le=2**64)] = 0
     """The seed of that split. It is separate from `seed`, so that all seeds are tested on the same images."""
+    learn_all: bool = False
+    """For a model to use, as `perennial train` makes: it learns every image outside the source's own test split.
+    `test_share` of them, chosen by their pixels, train no weight. They calibrate the classifier and, where the source
+    has no test split, test it before it learns them. It needs `tasks=1` and a closed-form classifier."""
 
     @model_validator(mode="before")
     @classmethod
