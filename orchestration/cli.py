@@ -23,6 +23,16 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
+    train = command("train", "Train a model on a folder of photos, or bring a model up to date with its folder.")
+    train.add_argument("data", metavar="DATA", help="a folder for each class, or anything else that data.source takes")
+    train.add_argument("--out", metavar="MODEL", required=True, help="a new folder")
+    train.add_argument("--from", dest="from_model", metavar="MODEL0", help="an earlier model of these photos")
+    train.add_argument("--frozen", action="store_true", help="train no weight, so that `merge` and `forget` work")
+    _add_check(train)
+    _add_overrides(train)
+    _add_storage(train)
+    train.add_argument("--no-ray", action="store_true", help="train in this process, whatever devices there are")
+
     run = command("run", "Train on a sequence of tasks, or continue that run.")
     run.add_argument("recipe", metavar="RECIPE", help=_RECIPE)
     _add_training_arguments(run)
@@ -102,13 +112,36 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     learn = command("learn", "Update an exported model with new or known classes, from the new images alone.")
     learn.add_argument("model", metavar="DIR")
     learn.add_argument("data", metavar="NEW_DATA", help="anything that data.source takes")
-    learn.add_argument("--out", metavar="DIR2", required=True, help="a new folder; DIR stays as it is")
+    _add_new_model(learn)
+    _add_check(learn)
     _add_overrides(learn)
 
     remove = command("remove-classes", "Make an exported model stop giving some labels.")
     remove.add_argument("model", metavar="DIR")
     remove.add_argument("classes", metavar="CLASS", nargs="+")
-    remove.add_argument("--out", metavar="DIR2", required=True, help="a new folder; DIR stays as it is")
+    _add_new_model(remove)
+
+    rename = command("rename-classes", "Rename a model's classes. Those that get the same name are merged.")
+    rename.add_argument("model", metavar="DIR")
+    rename.add_argument("names", metavar="OLD=NEW", nargs="+")
+    _add_new_model(rename)
+
+    merge = command("merge", "Join two frozen models that were trained apart.")
+    merge.add_argument("first", metavar="A")
+    merge.add_argument("second", metavar="B")
+    merge.add_argument("--out", metavar="C", required=True, help="a new folder")
+
+    forget = command("forget", "Take images out of a frozen model.")
+    forget.add_argument("model", metavar="DIR")
+    forget.add_argument("data", metavar="DATA", help="an image, a folder of images, or anything that data.source takes")
+    _add_new_model(forget)
+    _add_overrides(forget, "such as data.label_column=kind")
+
+    calibrate = command("calibrate", "Set a model's probabilities and the thresholds of --reject from your own camera.")
+    calibrate.add_argument("model", metavar="DIR")
+    calibrate.add_argument("data", metavar="DATA", help="labelled images; its test split, if it has one")
+    _add_new_model(calibrate)
+    _add_overrides(calibrate, "such as data.folders=class or device=cpu")
 
     upload = command("upload", "Copy a folder of images to every host of the cluster.")
     upload.add_argument("folder", metavar="FOLDER")
@@ -215,6 +248,17 @@ def _parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> dict[
 
 def _add_overrides(parser: argparse.ArgumentParser, summary: str = "settings to change; the last one wins") -> None:
     parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help=summary)
+
+
+def _add_new_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="DIR2", required=True, help="a new folder; DIR stays as it is")
+
+
+def _add_check(parser: argparse.ArgumentParser) -> None:
+    summary = "compare with the earlier model on these images, and exit with 1 if it has fallen beyond a margin"
+    parser.add_argument("--check", metavar="DATA", help=summary)
+    parser.add_argument("--margin", type=float, metavar="POINTS", help="for all classes together (default: 2)")
+    parser.add_argument("--class-margin", type=float, metavar="POINTS", help="for any one class (default: 25)")
 
 
 def _add_set(parser: argparse.ArgumentParser, summary: str) -> None:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cl_core.models.block import Prefix as Prefix
     from cl_core.settings import FROM_SECOND_TASK as FROM_SECOND_TASK
     from cl_core.settings import Weight as Weight
+    from orchestration.errors import CheckFailed as CheckFailed
     from orchestration.errors import Interrupted as Interrupted
     from orchestration.errors import TrainingFailed as TrainingFailed
     from perennial.models import *  # noqa: F403
@@ -34,9 +35,10 @@ if TYPE_CHECKING:
 _NAMES = {
     "perennial.studies": "check compare delete recipes report reproduce resume run status sweep ui upload",
     "perennial.results": "Comparison Run Scores Status Sweep Table",
-    "perennial.models": "Evaluation Model Prediction evaluate export learn load predict remove_classes",
+    "perennial.models": "Evaluation Model Prediction calibrate evaluate export forget learn load merge predict "
+    "remove_classes rename_classes train",
     "cl_core.errors": "InputError",
-    "orchestration.errors": "Interrupted TrainingFailed",
+    "orchestration.errors": "CheckFailed Interrupted TrainingFailed",
     "cl_core.methods.contract": "Kept Method MethodSettings Output Report Stage TaskWork linear_in_totals",
     "cl_core.data.batches": "Batch",
     "cl_core.data.scenario": "Task",

@@ -1,7 +1,7 @@
 """Exported models, and the commands that make and use them."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -16,6 +16,7 @@ from orchestration.console.terminal import quietly
 from orchestration.model.integrity import find_model
 from orchestration.storage.outputs import AnyPath
 from orchestration.storage.store import Location
+from perennial.method_classes import MethodNames
 
 if TYPE_CHECKING:
     from orchestration.model.images import AnyImage
@@ -49,7 +50,7 @@ class Evaluation:
 
 
 class Model:
-    """An exported model, from `load` or `export`. An update writes a new folder, and leaves this one as it is."""
+    """A model, from `train`, `load` or `export`. An update writes a new folder, and leaves this one as it is."""
 
     path: Path
     class_names: list[str]
@@ -66,6 +67,15 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r}, {len(self.class_names)} classes)"
+
+    @property
+    def accuracy(self) -> float | None:
+        """In percent, on the photos that `train` held out. None for a model that was made or changed otherwise."""
+        return (
+            self.description["tasks"][0].get("test_accuracy")
+            if self.description["config"]["data"].get("learn_all")
+            else None
+        )
 
     def predict(
         self, images: "AnyImage | Iterable[AnyImage]", *, top_k: int = 1, reject: float | None = None
@@ -87,10 +97,37 @@ class Model:
         settings = self._overrides | override_layer(overrides).values
         return evaluate(self.path, data, settings, against=against, reject=reject)
 
-    def learn(self, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> "Model":
+    def learn(
+        self,
+        data: AnyPath,
+        overrides: Overrides = (),
+        *,
+        out: AnyPath,
+        check: AnyPath | None = None,
+        margin: float | None = None,
+        class_margin: float | None = None,
+    ) -> "Model":
         """The model after new classes, more images of known ones, or both."""
-        learn(self.path, data, self._overrides | override_layer(overrides).values, out=out)
+        settings = self._overrides | override_layer(overrides).values
+        learn(self.path, data, settings, out=out, check=check, margin=margin, class_margin=class_margin)
         return Model(out, self._overrides)
+
+    def rename_classes(self, names: Mapping[str, str], *, out: AnyPath) -> "Model":
+        """The model with new names for old ones."""
+        return Model(rename_classes(self.path, names, out=out), self._overrides)
+
+    def merge(self, other: AnyPath, *, out: AnyPath) -> "Model":
+        """This frozen model joined with another."""
+        return Model(merge(self.path, other, out=out), self._overrides)
+
+    def forget(self, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> "Model":
+        """This frozen model without these images."""
+        return Model(forget(self.path, data, overrides, out=out), self._overrides)
+
+    def calibrate(self, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> "Model":
+        """The model, calibrated on these labelled images."""
+        settings = self._overrides | override_layer(overrides).values
+        return Model(calibrate(self.path, data, settings, out=out), self._overrides)
 
     def remove_classes(self, classes: str | Iterable[str], *, out: AnyPath) -> "Model":
         """The model without these labels."""
@@ -106,6 +143,42 @@ class Model:
     @cached_property
     def _predictor(self) -> "Predictor":
         return orchestration.load(self.path, self._overrides)
+
+
+@quietly()
+def train(
+    data: AnyPath,
+    overrides: Overrides = (),
+    *,
+    out: AnyPath,
+    from_model: AnyPath | None = None,
+    frozen: bool = False,
+    check: AnyPath | None = None,
+    margin: float | None = None,
+    class_margin: float | None = None,
+    storage: Location = None,
+    cluster: ClusterChoice = None,
+    no_ray: bool = False,
+) -> Model:
+    """Train a model on all classes of a folder, or bring `from_model` up to date with it.
+
+    With `check`, it raises `CheckFailed` if the new model has fallen beyond a margin on those images.
+    """
+    named = MethodNames()
+    gate: dict[str, Any] = {"check": check, "margin": margin, "class_margin": class_margin}
+    settings = named(overrides)
+    orchestration.train(
+        data,
+        settings,
+        out=out,
+        from_model=from_model,
+        frozen=frozen,
+        **gate,
+        storage=storage,
+        cluster=cluster,
+        no_ray=no_ray or named.only_here,
+    )
+    return Model(out)
 
 
 def load(model: AnyPath, overrides: Overrides = ()) -> Model:
@@ -170,9 +243,18 @@ def evaluate(
 
 
 @quietly()
-def learn(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> Model:
-    """Update a model from the new images alone, and write it to `out`."""
-    orchestration.learn(model, data, overrides, out=out)
+def learn(
+    model: AnyPath,
+    data: AnyPath,
+    overrides: Overrides = (),
+    *,
+    out: AnyPath,
+    check: AnyPath | None = None,
+    margin: float | None = None,
+    class_margin: float | None = None,
+) -> Model:
+    """Update a model from the new images alone, and write it to `out`. `check` is as in `train`."""
+    orchestration.learn(model, data, overrides, out=out, check=check, margin=margin, class_margin=class_margin)
     return Model(out)
 
 
@@ -180,6 +262,34 @@ def learn(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: AnyP
 def remove_classes(model: AnyPath, classes: str | Iterable[str], *, out: AnyPath) -> Model:
     """Write a model that no longer gives these labels to `out`."""
     orchestration.remove_classes(model, classes, out=out)
+    return Model(out)
+
+
+@quietly()
+def rename_classes(model: AnyPath, names: Mapping[str, str], *, out: AnyPath) -> Model:
+    """Write a model with new names for old ones to `out`. Classes that get the same name are merged."""
+    orchestration.rename_classes(model, names, out=out)
+    return Model(out)
+
+
+@quietly()
+def merge(first: AnyPath, second: AnyPath, *, out: AnyPath) -> Model:
+    """Join two frozen models into the one that all their images would have given."""
+    orchestration.merge(first, second, out=out)
+    return Model(out)
+
+
+@quietly()
+def forget(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> Model:
+    """Take images out of a frozen model, as if it had never learned them."""
+    orchestration.forget(model, data, overrides, out=out)
+    return Model(out)
+
+
+@quietly()
+def calibrate(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> Model:
+    """Set a model's temperature and the thresholds of `reject` from labelled images that it has not learned."""
+    orchestration.calibrate(model, data, overrides, out=out)
     return Model(out)
 
 

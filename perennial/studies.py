@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import orchestration
 from orchestration.cluster.file import ClusterChoice
-from orchestration.commands.train import default_name
+from orchestration.commands.run import default_name
 from orchestration.config.layers import Overrides
 from orchestration.console.terminal import quietly
 from orchestration.storage.outputs import AnyPath

@@ -15,6 +15,8 @@ from cl_core.classifiers.class_sums import (
     added,
     class_means,
     class_sums,
+    regrouped,
+    regrouped_rows,
     with_empty_classes,
     with_empty_rows,
     without_classes,
@@ -26,6 +28,7 @@ from cl_core.classifiers.held_out_scores import (
     novelty_histogram,
     novelty_quantiles,
     rescaled,
+    turned,
 )
 from cl_core.classifiers.novelty import WEIGHTS, angles, fit_novelty, novelty
 from cl_core.classifiers.settings import CalibrationSettings
@@ -59,7 +62,8 @@ class HeldOut(NamedTuple):
 
 class Calibration:
     """`state` holds the `class_sums` of the features that the novelty score reads; held-out images' `novelties`
-    and `gaps`; how many of the last task's were `checked` and right; and what `fit` found."""
+    and `gaps`; how many of the last task's were `checked` and right; and what `fit` found. It has the key `camera`
+    once the user's own images have given the `novelties` and `gaps`, to which training images then add nothing."""
 
     def __init__(self, settings: CalibrationSettings, classifier: Classifier | None) -> None:
         self.size = settings.samples if classifier else 0
@@ -94,11 +98,42 @@ class Calibration:
             scores, labels = torch.cat([*map(self._scores_without, refitted)]), torch.cat([f.labels for f in refitted])
             # Earlier scores came from a classifier with fewer classes and images, and count for less. Those of a class
             # with unusually few images would say little about the others.
-            if (is_usual := 2 * counts[labels] >= counts[counts > 0].median()).any():
+            if (is_usual := 2 * counts[labels] >= counts[counts > 0].median()).any() and not self._camera:
                 fading = (1 - sums["counts"].sum() / counts.sum()) ** 2
                 gaps = fading * gaps + gap_sums(scores[is_usual], labels[is_usual])
             checked = torch.tensor([len(labels), int((scores.argmax(1) == labels).sum())])
-        return state | {"novelties": novelties, "gaps": gaps, "checked": checked}
+        return state | {"novelties": novelties, "gaps": gaps, "checked": checked} | self._camera
+
+    def calibrate_on(self, scores: Tensor, features: Tensor, labels: Tensor) -> None:
+        """Go by these images alone, which it has not learned. `features` are what the novelty score reads."""
+        assert self._classifier
+        novelties = novelty(to_float64(features), **fit_novelty(self.state))
+        self.state.pop("temperature", None)
+        self.state["novelties"] = novelty_histogram(novelties, labels, len(self.state["counts"]))
+        self.state |= {"gaps": gap_sums(to_float64(scores) / _unit(self._classifier), labels), "camera": torch.ones(1)}
+
+    def regroup(self, rows: Tensor, classes: int) -> None:
+        """Give each class the label that is its entry in `rows`. Those that get the same one are merged."""
+        if "novelties" not in self.state:
+            return
+        sums, novelties = regrouped(self.state, rows, classes), self.state["novelties"].clone()
+        merged = (sums["counts"][rows] > self.state["counts"]).nonzero()[:, 0]
+        for row, moved in zip(merged, novelty(class_means(self.state)[merged], **fit_novelty(sums)), strict=True):
+            novelties[row] = turned(novelties[row], moved)
+        self._replace(sums, regrouped_rows(novelties, rows, classes))
+
+    def join(self, other: "Calibration") -> None:
+        """Add one with the same labels. Scores of the user's own camera count before those of training images."""
+        if not ("novelties" in self.state and "novelties" in other.state):
+            self.state = {}
+            return
+        states = [each.state for each in (self, other) if each._camera] or [self.state, other.state]
+        scores = {name: torch.stack([state[name] for state in states]).sum(0) for name in ("novelties", "gaps")}
+        self.state = added(self.state, other.state) | scores | self._camera | other._camera
+
+    def subtract(self, sums: dict[str, Tensor]) -> None:
+        if "novelties" in self.state:
+            self._replace(added(self.state, sums, sign=-1), self.state["novelties"])
 
     def insert_classes(self, first: int, count: int) -> None:
         if "novelties" in self.state:
@@ -108,19 +143,22 @@ class Calibration:
     def remove_classes(self, labels: list[int]) -> None:
         if "novelties" in self.state:
             novelties = self.state["novelties"].index_fill(0, torch.tensor(labels), 0)
-            self.state = without_classes(self.state, labels) | {"novelties": novelties, "gaps": self.state["gaps"]}
+            self._replace(without_classes(self.state, labels), novelties)
 
     def fit(self) -> None:
         """Fit it, unless few images were held out, or few of the classes had any."""
         if not (self._classifier and "novelties" in self.state):
             return
-        present, scored = self._classifier.state["counts"] > 0, self.state["novelties"].sum(1).round()
-        enough = scored.sum() >= FEWEST_SAMPLES and 2 * (scored > 0).sum() >= present.sum()
+        present, novelties = self._classifier.state["counts"] > 0, self.state["novelties"]
+        scored = novelties.sum(1).round()
+        enough = scored.sum() >= FEWEST_SAMPLES and (self._camera or 2 * (scored > 0).sum() >= present.sum())
         self.state = {name: value for name, value in self.state.items() if name not in FITTED[1:]}
         # A class that was learned without these sums could not be told from an unknown one.
         if enough and torch.equal(self.state["counts"] > 0, present):
             self.state.setdefault("temperature", best_temperature(self.state["gaps"]) * _unit(self._classifier))
-            self.state |= fit_novelty(self.state) | {"known_novelty": novelty_quantiles(self.state["novelties"])}
+            # The camera's images show how often each class comes, and training images do not.
+            quantiles = novelty_quantiles(novelties.sum(0, keepdim=True) if self._camera else novelties)
+            self.state |= fit_novelty(self.state) | {"known_novelty": quantiles}
 
     def probabilities(self, scores: Tensor) -> Tensor:
         return (scores / self._copies.of(self.state, "temperature", scores)).softmax(1)
@@ -132,6 +170,14 @@ class Calibration:
     def threshold(self, share: float) -> float:
         """The novelty that this share of the known classes' images is expected to exceed."""
         return float(np.quantile(self.state["known_novelty"].numpy(), 1 - share, method="weibull"))
+
+    @property
+    def _camera(self) -> dict[str, Tensor]:
+        return {name: value for name, value in self.state.items() if name == "camera"}
+
+    def _replace(self, sums: dict[str, Tensor], novelties: Tensor) -> None:
+        """It then has to be fitted again."""
+        self.state = sums | {"novelties": novelties, "gaps": self.state["gaps"]} | self._camera
 
     def _novelties_after(self, old: Tensor, state: dict[str, Tensor], new: Tensor, folds: list[HeldOut]) -> Tensor:
         """The `old` histogram with the folds' images. `state` has the sums with the task, and `new` its counts."""
@@ -149,6 +195,8 @@ class Calibration:
         if len(labels) >= FEWEST_SAMPLES and _has_new_neighbour(state, before > 0):
             after, without = (each.topk(strangest).values.sum().clamp(min=1e-9) for each in (now, then))
             old = rescaled(old, after / without)
+        if self._camera:
+            return old
         # Scores against a mean of a few images no longer hold once the class has twice as many.
         return old * ((before >= FEWEST_SAMPLES) | (new < before))[:, None] + novelty_histogram(now, labels, len(new))
 

@@ -48,6 +48,16 @@ def with_empty_rows(rows: Tensor, first: int, count: int) -> Tensor:
     return torch.cat([rows[:first], rows.new_zeros(count, *rows.shape[1:]), rows[first:]])
 
 
+def regrouped(sums: dict[str, Tensor], rows: Tensor, classes: int) -> dict[str, Tensor]:
+    """The sums, had the images of each class been labelled with its entry in `rows`, among so many `classes`."""
+    moved = {name: regrouped_rows(sums[name], rows, classes) for name in _BY_CLASS if name in sums}
+    return moved | {"products": sums["products"]}
+
+
+def regrouped_rows(by_class: Tensor, rows: Tensor, classes: int) -> Tensor:
+    return by_class.new_zeros(classes, *by_class.shape[1:]).index_add_(0, rows[: len(by_class)], by_class)
+
+
 def without_classes(sums: dict[str, Tensor], labels: list[int]) -> dict[str, Tensor]:
     """The sums with these classes' rows emptied. How their images varied about their means stays in `products`."""
     rest = {name: sums[name].index_fill(0, torch.tensor(labels), 0) for name in _BY_CLASS if name in sums}

@@ -21,6 +21,11 @@ def rescaled(histogram: Tensor, factor: Tensor) -> Tensor:
     return histogram @ _shares(_NOVELTIES * factor)
 
 
+def turned(histogram: Tensor, novelty: Tensor) -> Tensor:
+    """A class's histogram, had its direction turned so that its mean has this novelty. Cosines then shrink alike."""
+    return histogram @ _shares(1 - (1 - _NOVELTIES) * (1 - novelty))
+
+
 def _shares(novelties: Tensor) -> Tensor:
     """(n, bins). Each is shared between its two nearest bins, so that rounding cannot make it jump."""
     place = torch.from_numpy(np.interp(novelties.numpy(), _NOVELTIES.numpy(), np.arange(len(_NOVELTIES))))

@@ -1,15 +1,23 @@
 """Cuts an image table into tasks, each with its training, validation and test images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cl_core.data.digests import image_digests
 from cl_core.data.progress import Report, unreported
 from cl_core.data.schedule import class_arrivals, class_order, domain_arrivals, domain_column, domains_in_use
 from cl_core.data.settings import DataSettings
 from cl_core.data.sources import open_source
-from cl_core.data.splitting import Cell, Rows, split_rows
+from cl_core.data.splitting import (
+    Cell,
+    Rows,
+    held_out_by_pixels,
+    split_rows,
+    training_on_validation,
+    unsplit_as_training,
+)
 from cl_core.data.table import UNSPLIT, ImageTable
 from cl_core.data.text import counted
 from cl_core.errors import InputError
@@ -43,6 +51,19 @@ class Scenario:
     """In order of arrival."""
     class_texts: list[str]
     """The same classes in words, for a text encoder: `great white shark` for `n01484850`."""
+    held_out: np.ndarray | None = None
+    """With `data.learn_all`, the rows that train no weight. They are training rows, or else the test rows."""
+
+    def learned_last(self) -> np.ndarray:
+        """The test rows that the model learns once it has been tested."""
+        return np.zeros(0, np.int64) if self.held_out is None else np.setdiff1d(self.held_out, self._training_rows())
+
+    def learned_rows(self) -> np.ndarray:
+        """All that the final model has learned."""
+        return np.concatenate([self._training_rows(), self.learned_last()])
+
+    def _training_rows(self) -> np.ndarray:
+        return np.concatenate([task.rows["train"] for task in self.tasks])
 
 
 def load_scenario(settings: DataSettings, seed: int, report: Report = unreported) -> Scenario:
@@ -51,6 +72,8 @@ def load_scenario(settings: DataSettings, seed: int, report: Report = unreported
 
 def build_scenario(table: ImageTable, settings: DataSettings, seed: int) -> Scenario:
     require_readable(table, settings)
+    if settings.learn_all:
+        return _all_images(training_on_validation(unsplit_as_training(table)), settings, seed)
     order, tasks = (_domain_tasks if settings.scenario == "domains" else _class_tasks)(table, settings, seed)
     return numbered(table, order, tasks)
 
@@ -87,6 +110,22 @@ def _class_tasks(table: ImageTable, settings: DataSettings, seed: int) -> tuple[
         tasks.append(Task(index, range(first, first + len(arrival.members)), rows, arrival.name))
         first += len(arrival.members)
     return order, tasks
+
+
+def _all_images(table: ImageTable, settings: DataSettings, seed: int) -> Scenario:
+    """One task. A class needs no test image, and a test image that repeats a training image is left out."""
+    order = class_arrivals(table, settings, seed)[0].members
+    uncut = settings.model_copy(update=DataSettings().model_dump(include={"test_share", "split_seed"}))
+    cells = split_rows(table, uncut, order, seed)
+    train = _gather(table, settings, "train", cells["train"], order)
+    test, held = np.concatenate([train[:0], *cells["test"].values()]), held_out_by_pixels(table, train, settings)
+    test, held_out = test[~np.isin(image_digests(table, test)[:, 0], image_digests(table, train)[:, 0])], train[held]
+    if not len(test):
+        train, test = train[~held], held_out
+    if not len(test):
+        raise InputError(f"{settings.source} has no class with two different images, so none can be tested. Add some.")
+    scenario = numbered(table, order, [Task(0, range(len(order)), {"train": train, "test": test})])
+    return replace(scenario, held_out=held_out)
 
 
 def _domain_tasks(table: ImageTable, settings: DataSettings, seed: int) -> tuple[list[int], list[Task]]:

@@ -1,14 +1,16 @@
 """Chooses the training, validation and test images of each class."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
+from cl_core.data.digests import image_digests
 from cl_core.data.schedule import domain_column, domains_in_use
 from cl_core.data.settings import DataSettings
 from cl_core.data.table import SPARE, TEST, TRAIN, UNSPLIT, ImageTable
 from cl_core.errors import InputError
-from cl_core.seeding import random_for
+from cl_core.seeding import derive_seed, random_for
 
 Cell = tuple[int, int | None]
 """A class and, where tasks are domains, a domain."""
@@ -44,6 +46,31 @@ def splits_in_use(table: ImageTable, settings: DataSettings) -> np.ndarray:
         splits[np.isin(codes, held_out) & (table.splits != SPARE)] = TEST
     splits[list(table.unreadable)] = SPARE
     return splits
+
+
+def unsplit_as_training(table: ImageTable) -> ImageTable:
+    return replace(table, splits=np.where(table.splits == UNSPLIT, TRAIN, table.splits))
+
+
+def training_on_validation(table: ImageTable) -> ImageTable:
+    """The table with the source's validation images among the training images."""
+    splits = table.splits.copy()
+    splits[[row for reason, rows in table.spare.items() if "validation" in reason for row in rows]] = TRAIN
+    return replace(table, splits=splits, notes=[note for note in table.notes if "the validation images" not in note])
+
+
+def held_out_by_pixels(table: ImageTable, rows: np.ndarray, settings: DataSettings) -> np.ndarray:
+    """A mask for about `test_share` of the rows, and at least one where a class has two images.
+
+    Each image's own pixels decide, so it stays on its side when it is relabelled, or others come and go. Only an image
+    that its class cannot do without changes sides.
+    """
+    pixels, labels = image_digests(table, rows)[:, 0].tolist(), table.labels[rows]
+    lots = np.array([derive_seed(settings.split_seed, "held out", digest) / 2**63 for digest in pixels])
+    highest = np.zeros(len(table.class_names))
+    np.maximum.at(highest, labels, lots)
+    free = ~np.isin(lots, highest)
+    return free & (lots <= max(settings.test_share, lots[free].min(initial=1)))
 
 
 def _by_cell(table: ImageTable, settings: DataSettings, chosen: np.ndarray) -> Rows:

@@ -1,8 +1,8 @@
 """Everything that decides what an experiment learns."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, field_validator
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from cl_core.classifiers.settings import CalibrationSettings, GaussianSettings, ReadoutSettings, RidgeSettings
 from cl_core.data.settings import DataSettings, ImageSettings
@@ -36,10 +36,22 @@ class Experiment(Settings):
         name = values.get("name", "cpg")
         return find_settings(name).model_validate({**values, "name": name})
 
+    @model_validator(mode="after")
+    def _can_learn_all(self) -> Self:
+        needs = {
+            "data.tasks=1": self.data.tasks == 1,
+            "data.scenario=classes": self.data.scenario == "classes",
+            "data.validation=0": not self.data.validation,
+            "classifier=gaussian or classifier=ridge": self.classifier != "own",
+        }
+        if self.data.learn_all and (unmet := [need for need, is_met in needs.items() if not is_met]):
+            raise ValueError(f"`perennial train` and data.learn_all need {unmet[0]}")
+        return self
+
     def ignored(self) -> dict[str, str]:
         unused = [name for name in ("gaussian", "ridge") if name != self.classifier]
         reasons = {f"{name}.{key}": f"classifier is not {name}" for name in unused for key, _ in getattr(self, name)}
         if self.classifier == "own":
             keys = ["calibration.samples", "calibration.held_out", *(f"readout.{key}" for key, _ in self.readout)]
             return reasons | dict.fromkeys(keys, "classifier is own")
-        return reasons
+        return reasons | ({"calibration.held_out": "data.test_share does that here"} if self.data.learn_all else {})

@@ -51,7 +51,7 @@ class ContinualModel:
         self.calibration = Calibration(experiment.calibration, self.classifier)
         self.novelty_is_pretrained = False
         """Whether the novelty score reads the pretrained backbone. Old classes look strange in features that move."""
-        self._holds_out = experiment.calibration.held_out > 0
+        self._holds_out = experiment.calibration.held_out > 0 or experiment.data.learn_all
         self._second_backbone = cache(lambda: self.backbone.pretrained_copy(self.backbone.image_size).eval())
         self._drift_shrinkage = experiment.gaussian.drift_shrinkage
         self._follows_drift = bool(self.classifier and self.classifier.follows_drift)
@@ -111,7 +111,11 @@ class ContinualModel:
         if not self.calibration.state:  # the first task decides
             stay_still = isinstance(self.method, FixedFeatures) or self.has_fixed_features()
             self.novelty_is_pretrained = self._holds_out and not stay_still
-        return self.pretrained()(batch.images)[:, None] if self.novelty_is_pretrained else self.readout.own_part(views)
+        return self.novelty_features(batch.images, views)
+
+    def novelty_features(self, images: Tensor, views: Tensor) -> Tensor:
+        """What the novelty score reads, (n, views, width), given the images' `features` (n, views, width)."""
+        return self.pretrained()(images)[:, None] if self.novelty_is_pretrained else self.readout.own_part(views)
 
     def pretrained(self) -> Backbone:
         """The backbone as it was loaded."""
@@ -154,10 +158,14 @@ class ContinualModel:
                 method.heads.remove_classes(labels)
             method.remove_classes(labels)
         if self.classifier:
-            rest = without_classes(self.classifier.state, labels)
-            self.classifier.state |= rest
-            self.classifier.state = self.classifier.fitted({name: 0 * value for name, value in rest.items()})
+            self.solve_again(without_classes(self.classifier.state, labels))
             self.calibration.remove_classes(labels)
+
+    def solve_again(self, sums: Sums) -> None:
+        """Replace the classifier's sums, and fit it to them."""
+        assert self.classifier
+        self.classifier.state |= sums
+        self.classifier.state = self.classifier.fitted({name: 0 * value for name, value in sums.items()})
 
     def scores(self, batch: Batch) -> Tensor:
         """Logits (n, all classes seen). No task is named."""

@@ -78,7 +78,7 @@ class Learner:
 
         `runs_at_once` is how many runs like this one share the device's memory. `report` gets the progress of passes.
         """
-        self._report = report
+        self.report = report
         self.experiment, self.scenario, self.collectives = experiment, scenario, collectives
         self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device)
         self.progress = Progress()
@@ -138,6 +138,17 @@ class Learner:
         with self.model.between_steps("classifier"):
             self._work(Task(0, range(len(self.scenario.class_names)), {"train": rows}), rows).fit_classifier()
 
+    def learn_test_images(self) -> None:
+        """After the last task: with `data.learn_all`, learn the test images that were cut from the source."""
+        if not len(rows := self.scenario.learned_last()):
+            return
+        task = Task(1, self.scenario.tasks[0].classes, {"train": rows})
+        work = self._work(task, rows)
+        with self.model.between_steps("classifier") as method:
+            if method.takes_any_labels and not method.stages(task):
+                method.end_task(task, work)
+            work.fit_classifier()
+
     def _learn(self, task: Task, listener: Listener) -> bool:
         model, progress = self.model, self.progress
         self._clock = time.monotonic()
@@ -153,7 +164,9 @@ class Learner:
         if not self._train(task, listener):
             return False
         rows = task.rows["train"]
-        untrained = rows[~np.isin(rows, self._in_steps(task).rows["train"])] if progress.steps[-1] else rows
+        # Weights that came from an earlier model have seen the same images as steps would.
+        has_trained = progress.steps[-1] or (self.scenario.held_out is not None and not model.backbone.is_unchanged())
+        untrained = rows[~np.isin(rows, self._in_steps(task).rows["train"])] if has_trained else rows
         model.method.current_stage, work = None, self._work(task, untrained)
         with model.between_steps("end", task.index) as method:
             method.end_task(task, work)
@@ -213,11 +226,13 @@ class Learner:
             self.progress.without_gradient = list(self._optimizer.names)
 
     def _work(self, task: Task, untrained: np.ndarray = _NO_ROWS) -> Work:
-        return Work(self.model, self.scenario, task, untrained, self._images, self._evaluation_batch, self._report)
+        return Work(self.model, self.scenario, task, untrained, self._images, self._evaluation_batch, self.report)
 
     def _in_steps(self, task: Task) -> Task:
         """The task without the images that are held out for calibration, and without their copies."""
         rows, share = task.rows["train"], self.experiment.calibration.held_out
+        if self.scenario.held_out is not None:
+            return dataclasses.replace(task, rows={"train": rows[~np.isin(rows, self.scenario.held_out)]})
         if not (share and self.model.calibration.size):
             return task
         firsts, _ = distinct(twins := self.scenario.table.twins_of(rows))

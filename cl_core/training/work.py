@@ -44,7 +44,7 @@ class Work:
         self._report = report
         random = random_for(model.seed, "calibration", task.index)
         self._sample = Sample(untrained, scenario.table.twins_of(untrained), model.calibration.size, random)
-        self._classifier_sums: Sums = {}
+        self.classifier_sums: Sums = {}
         self._last_measured: tuple[Batch, Tensor, list[int]] | None = None
 
     def sum_over_task(self, measure: Measure, *, augmented: bool = False) -> Sums:
@@ -67,8 +67,8 @@ class Work:
             views = torch.stack([features, *map(model.features, copies)], dim=1)
             return sums | model.classifier_sums(self._task, batch, views, self._sample)
 
-        self._classifier_sums = self.sum_over_task(for_both)
-        return part_of(self._classifier_sums, "method")
+        self.classifier_sums = self.sum_over_task(for_both)
+        return part_of(self.classifier_sums, "method")
 
     def collect(self, measure: Measure, rows: Sequence[int] | None = None, *, augmented: bool = False) -> Sums:
         chosen = self._task.rows["train"] if rows is None else np.asarray(rows)
@@ -84,7 +84,7 @@ class Work:
         """Fit it to the sums of the last `sum_with_features`, after another one if the features have changed since."""
         if self._model.classifier and not self._features_still_hold():
             self.sum_with_features(lambda batch: (self._model.method(batch).features, {}))
-        sums, self._classifier_sums = self._classifier_sums, {}
+        sums, self.classifier_sums = self.classifier_sums, {}
         self._model.fit_classifier(self, sums)
 
     def _as_pass(self, measure: Measure, rows: np.ndarray) -> Measure:

@@ -49,13 +49,15 @@ def main(job: str) -> None:
 def _with_paths_here(settings: Values, request: Request) -> Values:
     """Translate the user's paths: to the same path here, else the same within our home, else the uploaded copy."""
     from cl_core.data.sources import open_source
+    from cl_core.methods import METHODS
     from cl_core.settings import LOCAL_PATH
     from orchestration.config.layers import Layer
     from orchestration.config.resolve import known_fields, resolve
     from orchestration.config.schema import Config
 
     found, users_home = dict(settings), Path(request.home)
-    for key, field in known_fields(Config, "cpg").items():
+    method = settings.get("method.name", "")
+    for key, field in known_fields(Config, method if method in METHODS else "cpg").items():
         if LOCAL_PATH in field.metadata and str(settings.get(key)).startswith(("/", "~")):
             path = Path(settings[key]).expanduser()
             places = [path, *([Path.home() / path.relative_to(users_home)] if path.is_relative_to(users_home) else [])]

@@ -4,10 +4,10 @@ import json as json_format
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cl_core.data.sources import READING, open_for_model, require_source
+from cl_core.data.sources import open_for_model, require_source
 from cl_core.data.text import counted, printable, some
-from cl_core.errors import InputError
-from orchestration.config.layers import Overrides, override_layer
+from orchestration.config.layers import Overrides
+from orchestration.config.reading import reading_settings
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.model.class_names import name_warnings
@@ -17,10 +17,6 @@ from orchestration.storage.outputs import AnyPath, replace_file, require_replace
 if TYPE_CHECKING:
     from orchestration.model.predictor import Predictor
 
-_DATA_KEYS = {f"data.{key}" for key in (*READING, "unreadable", "domains", "test_domains")} - {
-    "data.source",
-    "data.white_level",
-}
 _MOST_SHOWN = 5
 
 
@@ -42,19 +38,14 @@ def evaluate(
     for path in filter(None, [model, against]):
         find_model(path)
     require_source(str(data))
-    values = override_layer(overrides).values
-    for_data = {key: values.pop(key) for key in list(values) if key.startswith("data.")}
-    if unused := for_data.keys() - _DATA_KEYS:
-        raise InputError(f"{min(unused)} has no effect on an evaluation. It takes {', '.join(sorted(_DATA_KEYS))}.")
+    settings, values = reading_settings(data, overrides, "an evaluation")
     if json:
         require_replaceable(json, b'{\n "accuracy"', "evaluation", "--json", overwrite=overwrite)
     # After those checks, since PyTorch takes seconds.
     from cl_core.data.update import build_evaluation
-    from orchestration.config.resolve import overridden
     from orchestration.model.measuring import answers_of, comparison, figures, on_training_images, rejections
     from orchestration.model.predictor import Predictor
 
-    settings = overridden({}, {"data.source": data} | for_data).data
     predictor, earlier = Predictor(model, values), Predictor(against, values) if against else None
     predictor.check(1, reject)
     with Terminal() as terminal:

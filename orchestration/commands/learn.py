@@ -10,6 +10,7 @@ from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.model.card import describe_update
 from orchestration.model.class_names import name_warnings
+from orchestration.model.gate import Check, Gate
 from orchestration.model.integrity import find_model
 from orchestration.storage.outputs import AnyPath, new_folder, unfinished_work
 
@@ -17,11 +18,20 @@ if TYPE_CHECKING:
     from orchestration.model.updates import Update
 
 
-def learn(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> dict[str, Any]:
+def learn(
+    model: AnyPath,
+    data: AnyPath,
+    overrides: Overrides = (),
+    *,
+    out: AnyPath,
+    check: AnyPath | None = None,
+    margin: float | None = None,
+    class_margin: float | None = None,
+) -> dict[str, Any]:
     """Learn the images of `data` that are new to the model, write it to `out`, and return its description."""
     find_model(model, for_update=True)
     require_source(str(data))
-    given = override_layer(overrides).values
+    given, checked = override_layer(overrides).values, Check.of(check, margin, class_margin)
     with Terminal() as terminal:
         with new_folder(out) as draft, ProgressBar() as bar:
             # After those checks, since PyTorch takes seconds.
@@ -40,6 +50,7 @@ def learn(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: AnyP
             update = plan_update(exported, new)
             for warning in [*warnings_about(new), *name_warnings(new.class_names, exported.class_names)]:
                 terminal.warn(printable(warning))
+            gate = checked and Gate(checked, model, config.device, update.names, update.learned_images)
             if is_news := bool(update.added or update.updated):
                 description = learn_update(exported, update, config, overrides, draft, unfinished_work(draft), bar)
             else:
@@ -52,6 +63,8 @@ def learn(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: AnyP
             images = counted(update.learned_before, "image")
             terminal.say(f"Nothing changed: the model has already learned these {images}.")
             terminal.say(f"{Path(out)} is a copy of it.")
+        if gate:
+            gate.judge(out, terminal)
     return description
 
 
@@ -67,7 +80,7 @@ def _show_images(terminal: Terminal, update: "Update") -> None:
         files = printable(some([table.images.where(row) for row in update.relabelled], 3))
         terminal.say(
             f"Learned {counted(len(update.relabelled), 'image')} under a new label: {files}. To take them out of their "
-            "earlier class, remove that with `perennial remove-classes`, and learn it again."
+            "earlier class, use `perennial train --from`, or remove that class and learn it again."
         )
 
 

@@ -1,130 +1,199 @@
-"""`perennial run`, `sweep` and `resume`: each turns its arguments into a plan."""
+"""`perennial train`: a folder of photos in, a model out. It is a run of one task, and its export."""
 
-import os
-from collections.abc import Mapping, Sequence
+import json
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
+from cl_core.data.cache import cache_key
+from cl_core.data.scenario import Scenario, build_scenario
+from cl_core.data.sources import open_source
+from cl_core.data.text import counted, printable
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
+from orchestration.cluster.remote import Remote
 from orchestration.commands.place import executor_for
-from orchestration.config.inherited import inheritance_warnings
-from orchestration.config.layers import Layer, Overrides, override_layer, plain_key, recipe_layers
-from orchestration.config.resolve import explicit_values, require_paths, resolve
-from orchestration.config.values import as_list
-from orchestration.console.terminal import Terminal
+from orchestration.commands.run import submit_run
+from orchestration.config.layers import Layer, Overrides, flatten, override_layer, recipe_layers
+from orchestration.config.resolve import require_paths, resolve
+from orchestration.config.schema import Config
+from orchestration.console.progress_bar import ProgressBar
+from orchestration.console.terminal import Terminal, quietly
+from orchestration.devices import this_machine
 from orchestration.execute import Executor
-from orchestration.storage.store import Location, require_plain_name
-from orchestration.studies.plans import Result, ResumePlan, RunPlan, SearchInput, SweepPlan, SweepResult
-from orchestration.studies.sweep.grid import VALIDATION_SHARE, checked_grid
-from orchestration.studies.sweep.space import read_search
+from orchestration.launch.ray_runtime import uses_running_ray
+from orchestration.model.gate import Check, Gate
+from orchestration.model.integrity import DESCRIPTION, find_model
+from orchestration.model.learned_images import LearnedImages
+from orchestration.storage.folder import Folder
+from orchestration.storage.outputs import AnyPath, new_folder
+from orchestration.storage.store import Location
+
+if TYPE_CHECKING:
+    from orchestration.model.exported import ExportedModel
+
+_ALL_AT_ONCE = {"data.tasks": 1, "data.class_order": "sorted", "data.learn_all": True}
+_HELD_OUT, _HELD_OUT_OF_FEW, _FEW = 0.15, 0.3, 150
+"""A small folder needs a larger share to be tested and calibrated on."""
 
 
-def run(
-    recipe: str | os.PathLike[str],
+@dataclass
+class _Job:
+    layers: list[Layer]
+    scenario: Scenario
+    updates: list[dict[str, Any]] = field(default_factory=list)
+    """The model's history since its backbone was adapted."""
+
+    @property
+    def config(self) -> Config:
+        return resolve(self.layers)
+
+
+def train(
+    data: AnyPath,
     overrides: Overrides = (),
     *,
-    name: str | None = None,
-    overwrite: bool = False,
+    out: AnyPath,
+    from_model: AnyPath | None = None,
+    frozen: bool = False,
+    check: AnyPath | None = None,
+    margin: float | None = None,
+    class_margin: float | None = None,
     storage: Location = None,
     cluster: ClusterChoice = None,
     no_ray: bool = False,
 ) -> dict[str, Any]:
-    """Train a recipe, or continue it if `name` was started before. Returns the contents of `results.json`.
+    """Train a model on all classes of `data`, write it to `out`, and return its description.
 
-    With `overwrite`, what is stored under that name is deleted first.
+    `from_model` is an earlier model of the same folder, whose settings and adapted backbone are kept where they serve.
     """
-    layers = [*recipe_layers(recipe), override_layer(overrides)]
-    name = default_name(recipe) if name is None else name
-    executor = executor_for(storage, cluster, no_ray, name)
-    require_plain_name(name)
-    config = resolve(layers)  # here, its messages can still name the file that a bad setting came from
-    if isinstance(executor, Executor):
-        require_paths(config)
-    _check_inherited_settings(layers, {})
-    plan = RunPlan(settings=explicit_values(layers), validated=config, overwrite=overwrite)
-    return cast(dict[str, Any], executor.submit(name, plan))
-
-
-def sweep(
-    recipe: str | os.PathLike[str],
-    overrides: Overrides = (),
-    *,
-    grid: Mapping[str, Sequence[Any]] | None = None,
-    search: SearchInput | None = None,
-    seeds: Sequence[int | str] | None = None,
-    stop_after: Sequence[int | str] = (),
-    name: str | None = None,
-    overwrite: bool = False,
-    storage: Location = None,
-    cluster: ClusterChoice = None,
-    no_ray: bool = False,
-) -> SweepResult:
-    """Train each point of a grid, or of a search with Optuna, for each seed (by default, the recipe's).
-
-    After each task in `stop_after`, the points below the median validation accuracy are stopped. Under a name that
-    was used before, earlier values and seeds stay, and only missing trials are trained. `overwrite` starts anew.
-    """
-    own, shipped = override_layer(overrides), recipe_layers(recipe)
-    axes = {plain_key(key): values for key, values in (grid or {}).items()} | ({} if seeds is None else {"seed": seeds})
-    if search is not None and axes.keys() - {"seed"}:
-        raise InputError("A sweep takes --grid or --search, not both.")
-    is_here = isinstance(executor_for(storage, cluster, no_ray, name), Executor)
-    layers = [*_with_validation(shipped), own]
-    space = None if search is None else read_search(search, layers)
-    if both := own.values.keys() & {*axes, *(space.space if space else ())}:
-        raise InputError(f"{min(both)} is both set and swept. Remove {min(both)}={own.values[min(both)]}.")
-    stop_after = as_list("stop_after", stop_after)
-    if not all(str(task).isdecimal() for task in stop_after):
-        raise InputError(f"--stop-after takes task numbers, not {', '.join(map(str, stop_after))}.")
-    settings = explicit_values(layers)
-    plan = SweepPlan(
-        settings=settings,
-        grid=checked_grid([Layer(settings)] if space else layers, axes),
-        search=space,
-        stop_after=sorted({int(task) for task in stop_after}),
-        overwrite=overwrite,
-    )
-    if is_here:
-        require_paths(resolve([Layer(settings | plan.first_point())]))
-    _check_inherited_settings(layers, space.space if space else plan.grid)
-    if name is None:
-        endings = ["search"] if space else [key.rpartition(".")[2] for key in plan.grid][:-1] or ["seeds"]
-        name = "-".join([default_name(recipe), *endings])
-    return cast(SweepResult, executor_for(storage, cluster, no_ray, name).submit(name, plan))
-
-
-def resume(
-    name: str,
-    overrides: Overrides = (),
-    *,
-    storage: Location = None,
-    cluster: ClusterChoice = None,
-    no_ray: bool | None = None,
-) -> Result:
-    """Continue a run, sweep or comparison. Overrides may change only what cannot alter results, as `workers`.
-
-    It uses Ray as the first command did, unless `no_ray` says otherwise or several workers are asked for.
-    """
-    plan = ResumePlan(overrides=override_layer(overrides).values)
-    return executor_for(storage, cluster, no_ray, name).submit(name, plan)
-
-
-def _check_inherited_settings(layers: list[Layer], swept: dict[str, Any]) -> None:
+    checked, own = Check.of(check, margin, class_margin), override_layer(overrides)
+    _require_sense(own, from_model, frozen, checked)
+    source = override_layer({"data.source": data})
+    layers = [*recipe_layers("frozen/custom" if frozen else "graft/custom"), Layer(_ALL_AT_ONCE), source, own]
+    require_paths(resolve([Layer(_ALL_AT_ONCE | {"classifier": "gaussian"}), source] if from_model else layers))
+    executor = executor_for(storage, cluster, no_ray)
     with Terminal() as terminal:
-        for warning in inheritance_warnings(layers, swept):
-            if "method.name" in swept:  # the sweep would choose a winner
-                raise InputError(warning)
-            terminal.warn(warning)
+        with new_folder(out, apart_from=[data, *filter(None, [from_model])]) as draft:
+            # After those checks, since PyTorch takes seconds.
+            from orchestration.model.exported import ExportedModel
+            from orchestration.model.saving import write_copy
+
+            earlier = ExportedModel(from_model, for_update=True) if from_model else None
+            job, gate = _job([_settings_of(earlier), source, own] if earlier else layers), None
+            if checked and from_model:
+                learned = LearnedImages().including(job.scenario, job.scenario.learned_rows())
+                gate = Gate(checked, from_model, job.config.device, job.scenario.class_names, learned)
+            if earlier and not _follow(earlier, job, terminal):
+                description = write_copy(draft, earlier, standalone=False, with_learning=True)
+                lines = [f"Nothing changed, so there is nothing to do. {Path(out)} is a copy of {from_model}."]
+            else:
+                description = _run_and_export(job, executor, _run_name(out, job, earlier), draft)
+                lines = _summary(description, job.scenario, out)
+        for line in lines:
+            terminal.say(line)
+        if gate:
+            gate.judge(out, terminal)
+    return description
 
 
-def default_name(recipe: str | os.PathLike[str]) -> str:
-    return Path(recipe).stem if Path(recipe).is_file() else os.fspath(recipe).replace("/", "-")
+def _require_sense(own: Layer, from_model: AnyPath | None, frozen: bool, check: Check | None) -> None:
+    if fixed := own.values.keys() & {"data.source", "data.learn_all", "method.adapted_from"}:
+        raise InputError(f"`perennial train` sets {min(fixed)} itself. Remove it.")
+    if check and not from_model:
+        raise InputError("--check compares with an earlier model. Name that with --from, or use `perennial evaluate`.")
+    if from_model:
+        stored = find_model(from_model, for_update=True)[1]
+        if frozen and stored["config"]["method"]["name"] != "nearest-mean":
+            raise InputError(f"{from_model} is not frozen, and --from keeps its method. Remove --frozen or --from.")
 
 
-def _with_validation(recipe: list[Layer]) -> list[Layer]:
-    """Add a validation split to a recipe that has none. Only an override can turn it off in a sweep."""
-    shares = [Layer({key: layer.values[key]}) for layer in recipe for key in layer.values if key == "data.validation"]
-    if shares and resolve(shares).data.validation:
-        return recipe
-    return [*recipe, Layer({"data.validation": VALIDATION_SHARE})]
+def _settings_of(earlier: "ExportedModel") -> Layer:
+    """Those of a model that a run made are kept without its tasks and its way of reading the data."""
+    values = flatten(earlier.config().nested()) | {"frozen_baseline": True}
+    if not values["data.learn_all"]:
+        values = {key: value for key, value in values.items() if not key.startswith("data.")}
+    return Layer(values | _ALL_AT_ONCE)
+
+
+def _job(layers: list[Layer]) -> _Job:
+    """Read the data, and choose the share to hold out, unless the layers have one."""
+    with ProgressBar() as bar:
+        table = open_source(resolve(layers).data, bar)
+    layers = [Layer({"data.test_share": _HELD_OUT_OF_FEW if len(table.labels) < _FEW else _HELD_OUT}), *layers]
+    config = resolve(layers)
+    scenario = build_scenario(table, config.data, config.seed)
+    if len(names := scenario.class_names) < 2:
+        raise InputError(
+            f"{config.data.source} has only the class {names[0]!r}, and a classifier needs two. "
+            "Put each class's photos into a folder of its own."
+        )
+    return _Job(layers, scenario)
+
+
+def _follow(earlier: "ExportedModel", job: _Job, terminal: Terminal) -> bool:
+    """Say what has changed, and give the job the earlier backbone if that still serves. False if nothing has."""
+    from orchestration.model.following import changed_settings, changes_since, why_train_anew
+    from orchestration.model.saving import recorded_update
+
+    changes = changes_since(earlier, job.scenario)
+    if not earlier.description["knows_all_its_images"]:
+        terminal.progress("The model's release did not record its photos, so the changes cannot be listed.")
+    elif not (changes or changed_settings(earlier, job.config)):
+        return False
+    else:
+        for line in changes.lines():
+            terminal.progress(printable(line))
+    if any("calibrated_on" in update for update in earlier.description.get("updates", [])):
+        terminal.warn("the new model is calibrated on these photos. Repeat `perennial calibrate` for your camera.")
+    if reason := why_train_anew(earlier, job.config, job.scenario, changes):
+        terminal.progress(f"Training anew, because {reason}.")
+    else:
+        terminal.progress("Keeping the adapted backbone, and fitting the classifier to the folder as it is now.")
+        job.layers.insert(-1, Layer({"method.adapted_from": earlier.folder.path, "frozen_baseline": False}))
+        job.updates = recorded_update(earlier, photos=changes.counts())["updates"]
+    return True
+
+
+def _run_name(out: AnyPath, job: _Job, earlier: "ExportedModel | None") -> str:
+    """The same command on the same photos continues its run, and any other gets a run of its own."""
+    inputs = cache_key(job.config.identity(), job.scenario.table.fingerprint, earlier and earlier.checksums)
+    return f"train-{re.sub(r'[^A-Za-z0-9_-]', '_', Path(out).resolve().name)[:60]}-{inputs[:8]}"
+
+
+def _run_and_export(job: _Job, executor: Executor | Remote, name: str, draft: Folder) -> dict[str, Any]:
+    from orchestration.model.following import remember_paths
+    from orchestration.model.saving import amend
+
+    if isinstance(executor, Executor) and not _needs_ray(job.config):
+        executor.no_ray = True
+    with quietly():
+        baseline = submit_run(executor, name, job.layers).get("frozen_baseline", {})
+    files = executor.model_files(name)
+    task = json.loads(files[DESCRIPTION])["tasks"][0] | {"frozen_accuracy": baseline.get("final_accuracy")}
+    while files:
+        draft.write(*files.popitem())
+    remember_paths(job.scenario)
+    return amend(draft, {"tasks": [task], "updates": job.updates})
+
+
+def _needs_ray(config: Config) -> bool:
+    gpus = this_machine(config.device).gpus if config.device in ("auto", "cuda") else 0
+    return uses_running_ray() or (gpus > 1 if config.workers == "auto" else config.workers > 1)
+
+
+def _summary(description: dict[str, Any], scenario: Scenario, out: AnyPath) -> list[str]:
+    (task,), method = description["tasks"], description["config"]["method"]["name"]
+    accuracies = {
+        "frozen": task["frozen_accuracy"],
+        "frozen" if method == "nearest-mean" else method: task["test_accuracy"],
+    }
+    figures = ", ".join(f"{name} {value:.2f}" for name, value in reversed(accuracies.items()) if value is not None)
+    is_cut = len(scenario.learned_last()) > 0
+    tested = counted(task["test_images"], "held-out photo") + ("" if is_cut else " of your test split")
+    learned = f"{counted(len(scenario.learned_rows()), 'photo')} of {counted(len(scenario.class_names), 'class')}"
+    return [
+        f"Accuracy on {tested}: {figures}",
+        f"The model has learned {learned}{', those among them' if is_cut else ''}, and is in {Path(out)}",
+    ]

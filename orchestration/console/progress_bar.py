@@ -30,7 +30,7 @@ class ProgressBar:
         )
         self._task = self._bar.add_task("")
         self._what: str | None = None
-        self._due = self._started = self._done_at_start = 0.0
+        self._due = self._started = self._done_at_start = self._done = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -41,7 +41,8 @@ class ProgressBar:
 
     def __call__(self, what: str, done: float, total: float | None) -> None:
         now, in_log = time.monotonic(), not self._console.is_terminal
-        if what != self._what:
+        is_new, self._done = what != self._what or done < self._done, done
+        if is_new:
             self._what, self._started, self._done_at_start = what, now, done
             self._due = now + ((in_log and self._interval) or _QUIET_SECONDS)
         if now < self._due:

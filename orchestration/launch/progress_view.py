@@ -14,6 +14,7 @@ class ProgressView:
         self._done = [max(0.0, RunState.of(job.folder).task - job.tasks.start) for job in jobs]
         self._lines_shown = [0] * len(jobs)
         self._started = self._stop_shown = False
+        self._pass: tuple[str, float, float] | None = None
         self._label_width = max(len(job.label) for job in jobs)
 
     def update(self) -> None:
@@ -23,7 +24,9 @@ class ProgressView:
         with suppress(OSError):  # storage that is briefly away must not end the display
             for position, job in enumerate(self.jobs):
                 self._follow(position, job)
-        if self._started:
+        if self._pass:
+            self._bar(*self._pass)
+        elif self._started:
             self._bar("", sum(self._done), max(1, sum(len(job.tasks) for job in self.jobs)))
         elif self.terminal.console.is_terminal:
             self._bar("starting", 0, None)
@@ -33,6 +36,7 @@ class ProgressView:
         for line in live["lines"][self._lines_shown[position] :]:
             self.terminal.progress(f"{job.label:{self._label_width}}  {line}" if job.label else line)
         self._lines_shown[position] = len(live["lines"])
+        self._pass = live.get("pass")
         if "tasks_done" in live:
             self._done[position] = max(0.0, live["tasks_done"] - job.tasks.start)
             self._started = True

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from typing import Any
 
 from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner, Listener, Next
@@ -52,12 +53,15 @@ class Recorder(Listener):
 
     def advanced(self, progress: Progress) -> Next:
         now = time.monotonic()
-        beat = now - self._last_beat >= (0.5 if self.job.folder.local else 3)
-        if beat:
+        if beat := self._beat_is_due():
             self._publish(progress)
         if (beat or self.job.folder.local) and self.job.should_stop():  # a remote look costs a request
             return Next.STOP
         return Next.CHECKPOINT if now - self._last_checkpoint >= self.config.train.checkpoint_seconds else Next.CONTINUE
+
+    def in_a_pass(self, what: str, done: float, total: float | None) -> None:
+        if self._beat_is_due():
+            self._write_live(self._live | {"pass": [what, done, total]})
 
     def checkpoint(self, snapshot: Snapshot) -> None:
         self.checkpoints.save(snapshot)
@@ -104,8 +108,14 @@ class Recorder(Listener):
         self._live["tasks_done"] = progress.task
         if progress.step:
             self._live["tasks_done"] += progress.step / (progress.steps[-1] + 1)
+        self._write_live(self._live)
+
+    def _beat_is_due(self) -> bool:
+        return time.monotonic() - self._last_beat >= (0.5 if self.job.folder.local else 3)
+
+    def _write_live(self, live: dict[str, Any]) -> None:
         with suppress(OSError):  # storage that is briefly away costs one update of the display
-            self.job.folder.write_json(LIVE, self._live, durable=False)
+            self.job.folder.write_json(LIVE, live, durable=False)
         self._last_beat = time.monotonic()
 
     def _say(self, line: str) -> None:

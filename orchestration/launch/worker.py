@@ -49,6 +49,8 @@ def _learn_tasks(
     )
     learner = learner_for(config, runs_at_once=sharing)
     recorder = Recorder(job, config, learner)
+    if len(scenario.tasks) == 1 and not job.label and collectives.rank == 0:  # whose passes take longer than its steps
+        learner.report = recorder.in_a_pass
     if snapshot := collectives.compute_once(recorder.starting_point):
         learner.restore(snapshot)
         del snapshot
@@ -56,8 +58,9 @@ def _learn_tasks(
         return
     frozen = None
     if config.frozen_baseline and not job.label and (baseline := frozen_counterpart(config)):
-        frozen = learner_for(baseline, runs_at_once=sharing)
+        frozen = learner_for(baseline, runs_at_once=sharing, report=learner.report)
         if not frozen.run(recorder.baseline_listener() if collectives.rank == 0 else None):
             return
+    learner.learn_test_images()
     if collectives.rank == 0:
         recorder.finish(frozen.progress if frozen else None)

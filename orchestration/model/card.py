@@ -1,5 +1,6 @@
 """The model card: what a model knows, how it came to, and its limits."""
 
+from collections.abc import Callable
 from typing import Any
 
 from cl_core.data.text import counted
@@ -33,12 +34,13 @@ perennial evaluate THIS_FOLDER DATA
 perennial learn THIS_FOLDER NEW_DATA --out NEW_FOLDER
 ```
 
-`orchestration.load` and `mlflow.pyfunc.load_model` open it too, where Perennial is installed.
+`perennial.load` and `mlflow.pyfunc.load_model` open it too, where Perennial is installed.
 
 ## Tasks
 
 Accuracy is in percent, on a task's test images, with this model and among all of its classes. Test images that repeat
-a training image are left out. It is not measured for tasks whose images were gone at the last update.
+a training image are left out, and those that `perennial train` held out were learned only afterwards. It is not
+measured for tasks whose images were gone at the last update.
 
 {_tasks(description)}{_updates(description.get("updates", []))}
 ## Limits
@@ -46,8 +48,8 @@ a training image are left out. It is not measured for tasks whose images were go
 - {probabilities}
 - Unless it is asked to reject, it gives every image one of its classes.
 - {place}
-- The folder holds no image. `{LEARNING}`, if it is here, can tell whether an image was learned. Only `learn` and
-  `remove-classes` need it, so leave it out when you pass the model on.
+- The folder holds no image. `{LEARNING}`, if it is here, can tell whether an image was learned. Only updates
+  need it, so leave it out when you pass the model on.
 
 `{DESCRIPTION}` has the settings, the preprocessing and the class names, and `{STATE}` the weights that predict.
 """
@@ -61,7 +63,7 @@ def why_uncalibrated(description: dict[str, Any]) -> str:
         return "calibration.samples is 0"
     return (
         "too few of its images trained no weight, or it learned classes without calibrating on them. Train with "
-        "calibration.held_out=0.1, or give `perennial learn` more images of every class"
+        "calibration.held_out=0.1, or give it other images with `perennial calibrate`"
     )
 
 
@@ -72,7 +74,15 @@ def describe_update(update: dict[str, Any]) -> list[str]:
         return ", ".join(f"{name} ({counted(count, 'image')})" for name, count in images.items())
 
     lines = [f"{verb.title()} {with_counts(update[verb])}" for verb in ("added", "updated") if update.get(verb)]
-    return lines + ([f"Removed {', '.join(update['removed'])}"] if update.get("removed") else [])
+    kinds: dict[str, Callable[[Any], str]] = {
+        "removed": lambda names: f"Removed {', '.join(names)}",
+        "renamed": lambda names: "Renamed " + ", ".join(f"{old} to {new}" for old, new in names.items()),
+        "forgotten": lambda count: f"Forgot {counted(count, 'image')}",
+        "emptied": lambda names: f"Removed {', '.join(names)}, of which no image is left",
+        "calibrated_on": lambda count: f"Calibrated on {counted(count, 'image')} of the user's own",
+        "photos": lambda counts: "Followed its folder: " + ", ".join(f"{n} {kind}" for kind, n in counts.items()),
+    }
+    return lines + [describe(update[kind]) for kind, describe in kinds.items() if update.get(kind)]
 
 
 def _tasks(description: dict[str, Any]) -> str:

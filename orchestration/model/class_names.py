@@ -3,7 +3,10 @@
 import difflib
 import re
 
+import numpy as np
+
 from cl_core.data.indexing.labels import visible
+from cl_core.data.scenario import Scenario
 from cl_core.data.text import composed
 
 
@@ -11,6 +14,12 @@ def known_as(names: list[str], known: list[str]) -> list[str]:
     """The names, each in the model's spelling if it differs from a known one only in letter case or spaces."""
     exact, spelling = set(known), {_alike(name): name for name in known}
     return [name if name in exact else spelling.get(_alike(name), name) for name in names]
+
+
+def rows_of_images(scenario: Scenario, known: list[str], rows: list[int]) -> np.ndarray:
+    """Each image's label as a row of a model's scores, or -1. The model's classes are `known`, in these `rows`."""
+    row_of = dict(zip(known, rows, strict=True))
+    return np.array([*(row_of.get(name, -1) for name in known_as(scenario.class_names, known)), -1])[scenario.labels]
 
 
 def nearly(name: str, known: list[str]) -> str | None:

@@ -104,7 +104,7 @@ def read_model(
         raise InputError(f"{folder} has format {found}, and this release reads up to {FORMAT}. Upgrade Perennial.")
     description = read_document(folder, DESCRIPTION, _Description, remedy)
     if problem := _problem_with_names(description):
-        advice = "A class may only be renamed there. Undo the edit; `perennial remove-classes` removes a class."
+        advice = "Undo the edit, and use `perennial rename-classes` or `perennial remove-classes`."
         raise Damaged(folder / DESCRIPTION, f"{advice} Or: {remedy}", problem)
     if names is None:
         later = [name for name in (REQUIREMENTS, ENVIRONMENT) if name in description.get("checksums", ())]

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 import safetensors
 
+from cl_core.data.digests import image_digests
 from cl_core.data.scenario import Scenario
-from cl_core.data.update import image_digests
+from cl_core.data.table import ImageTable
 from orchestration.model.integrity import LEARNING, REMEDY
 from orchestration.storage.documents import Damaged
 from orchestration.storage.folder import Folder
@@ -19,8 +20,8 @@ _DIGESTS, _LABELS = "images.digests", "images.labels"
 
 @dataclass(frozen=True)
 class LearnedImages:
-    pairs: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
-    """Sorted rows of a digest and the label that it was learned under."""
+    records: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.int64))
+    """A sorted row for each time that an image was learned: its two `image_digests`, and its label."""
 
     @classmethod
     def of_model(cls, folder: Folder, description: dict[str, Any]) -> Self:
@@ -29,7 +30,7 @@ class LearnedImages:
             return cls()
         try:
             with safetensors.safe_open((folder / LEARNING).path, "numpy") as file:
-                images = cls(np.stack([file.get_tensor(name) for name in (_DIGESTS, _LABELS)], axis=1))
+                images = cls(np.column_stack([file.get_tensor(name) for name in (_DIGESTS, _LABELS)]))
         except (safetensors.SafetensorError, OSError, ValueError):
             raise Damaged(folder / LEARNING, REMEDY) from None
         if images.checksum() != description["learned_images"]:
@@ -37,27 +38,37 @@ class LearnedImages:
         return images
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {_DIGESTS: self.pairs[:, 0].copy(), _LABELS: self.pairs[:, 1].copy()}
+        return {_DIGESTS: self.records[:, :2].copy(), _LABELS: self.records[:, 2].copy()}
 
     def checksum(self) -> str:
-        return hashlib.sha256(self.pairs.astype("<i8").tobytes()).hexdigest()
+        return hashlib.sha256(self.records.astype("<i8").tobytes()).hexdigest()
 
     def including(self, scenario: Scenario, rows: np.ndarray) -> Self:
-        digests = image_digests(scenario.table, rows)
-        new = np.stack([digests.ravel(), scenario.labels[rows].repeat(digests.shape[1])], axis=1)
-        return type(self)(np.unique(np.concatenate([self.pairs, new]), axis=0))
+        return self.joined(type(self)(np.column_stack([image_digests(scenario.table, rows), scenario.labels[rows]])))
+
+    def joined(self, other: Self) -> Self:
+        return self._sorted(np.concatenate([self.records, other.records]))
 
     def renumbered(self, labels: Mapping[int, int]) -> Self:
         """With these new labels for the old. Classes that get none are forgotten."""
-        pairs = [(digest, labels[label]) for digest, label in self.pairs.tolist() if label in labels]
-        return type(self)(np.unique(np.array(pairs, np.int64).reshape(-1, 2), axis=0))
+        records = [(*digests, labels[label]) for *digests, label in self.records.tolist() if label in labels]
+        return self._sorted(np.array(records, np.int64).reshape(-1, 3))
+
+    def identities(self, table: ImageTable, rows: np.ndarray) -> list[int]:
+        """The digest of each image's pixels, as it was recorded if the image's file was learned."""
+        of_file = {file: pixels for pixels, file, _ in self.records.tolist()}
+        return [of_file.get(file, pixels) for pixels, file in image_digests(table, rows).tolist()]
 
     def has(self, scenario: Scenario, rows: np.ndarray) -> np.ndarray:
         """Whether each of these images was learned, under any label."""
-        return np.isin(image_digests(scenario.table, rows), self.pairs[:, 0]).sum(1) > 0
+        return np.isin(np.array(self.identities(scenario.table, rows), np.int64), self.records[:, 0])
 
     def has_as_labelled(self, scenario: Scenario, rows: np.ndarray) -> np.ndarray:
         """Whether each was learned under the label that it has in the scenario."""
-        known = set(map(tuple, self.pairs.tolist()))
-        images = zip(image_digests(scenario.table, rows).tolist(), scenario.labels[rows].tolist(), strict=True)
-        return np.array([any((digest, label) in known for digest in digests) for digests, label in images], bool)
+        known = {(pixels, label) for pixels, _, label in self.records.tolist()}
+        images = zip(self.identities(scenario.table, rows), scenario.labels[rows].tolist(), strict=True)
+        return np.array([image in known for image in images], bool)
+
+    @classmethod
+    def _sorted(cls, records: np.ndarray) -> Self:
+        return cls(records[np.lexsort(records.T[::-1])])

@@ -44,16 +44,16 @@ def describe_model(learner: Learner, precision: str | None) -> dict[str, Any]:
         for task, accuracy in zip(scenario.tasks[untested:], accuracies, strict=True)
     ]
     return {
-        "config": nest(experiment.in_effect()),
+        "config": nest({key: value for key, value in experiment.in_effect().items() if key != "method.adapted_from"}),
         "backbone_fingerprint": backbone_fingerprint(experiment.backbone),
         "preprocessing": preprocessing | {"pixel_ranges": scenario.table.pixel_ranges},
         "precision": precision,
         "class_names": scenario.class_names,
         "class_texts": scenario.class_texts,
-        "trains": bool(learner.progress.losses),
+        "trains": bool(learner.progress.losses or getattr(experiment.method, "adapted_from", "")),
         "planned_tasks": model.task_count,
         "tasks": [task | test for task, test in zip(tasks, [{"test_accuracy": None}] * untested + tests, strict=True)],
-        "learned_images": images,
+        "learned_images": images.including(scenario, scenario.learned_last()),
         "knows_all_its_images": True,
     }
 
@@ -82,6 +82,13 @@ def write_copy(folder: Folder, exported: ExportedModel, *, standalone: bool, wit
     if LEARNING not in states:
         folder.delete(LEARNING)
     return _write(folder, description | _backbone_included(folder, exported, asked=standalone), states)
+
+
+def amend(folder: Folder, changes: dict[str, Any]) -> dict[str, Any]:
+    """Change the description of a draft in this release's format, and return it."""
+    exported = ExportedModel(folder.path)
+    description, states = read_model(folder, REMEDY, (STATE, LEARNING))
+    return _write(folder, description | changes | _backbone_included(folder, exported, asked=False), states)
 
 
 def recorded_update(exported: ExportedModel, **update: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from cl_core.data.scenario import Scenario, Task
 from cl_core.data.text import some
 from cl_core.errors import InputError
 from cl_core.methods import find_method
-from orchestration.model.class_names import known_as
+from orchestration.model.class_names import known_as, rows_of_images
 from orchestration.model.exported import ExportedModel
 from orchestration.model.learned_images import LearnedImages
 
@@ -44,7 +44,7 @@ def plan_update(exported: ExportedModel, new: Scenario) -> Update:
     (given,), known = new.tasks, exported.class_names
     arriving = known_as(new.class_names, known)
     earlier, train = exported.learned_images(), given.rows["train"]
-    as_known = replace(new, labels=_as_rows(new, arriving, dict(zip(known, exported.rows, strict=True))))
+    as_known = replace(new, labels=rows_of_images(new, known, exported.rows))
     train = train[~earlier.has_as_labelled(as_known, train)]
     counts = Counter(arriving[label] for label in new.labels[train])
     if untaught := [name for name in arriving if name not in known and name not in counts]:
@@ -62,7 +62,7 @@ def plan_update(exported: ExportedModel, new: Scenario) -> Update:
         placed = dict(zip(rows, values, strict=True))
         return [placed.get(row, "") for row in range(exported.row_count + len(added))]
 
-    labels = _as_rows(new, arriving, dict(zip(names, rows, strict=True)))
+    labels = rows_of_images(new, names, rows)
     task = [] if classes is None else [Task(len(exported.tasks), classes, {"train": train}, given.name)]
     scenario = Scenario(new.table, [*exported.tasks, *task], labels, by_row(names), by_row(texts))
     learned = earlier.renumbered(dict(zip(exported.rows, rows, strict=False))).including(scenario, train)
@@ -83,11 +83,6 @@ def plan_update(exported: ExportedModel, new: Scenario) -> Update:
         relabelled=train[earlier.has(scenario, train)].tolist(),
         repeated=int(repeated.sum()),
     )
-
-
-def _as_rows(new: Scenario, arriving: list[str], row_of: dict[str, int]) -> np.ndarray:
-    """Each image's label as a row of the model's scores, or -1."""
-    return np.array([*(row_of.get(name, -1) for name in arriving), -1])[new.labels]
 
 
 def _classes_of_task(exported: ExportedModel, added: int, updated: list[str]) -> range | None:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,9 +32,12 @@ def output_path(path: AnyPath) -> Path:
 
 
 @contextmanager
-def new_folder(path: AnyPath) -> Iterator[Folder]:
-    """Yield a draft of an output folder, which replaces nothing."""
+def new_folder(path: AnyPath, apart_from: Iterable[AnyPath] = ()) -> Iterator[Folder]:
+    """Yield a draft of an output folder, which replaces nothing, and lies in none of the inputs."""
     target = output_path(path)
+    for folder in apart_from:
+        if output_path(folder) in target.parents and output_path(folder).is_dir():
+            raise InputError(f"{path} lies within {folder}, which is to stay as it is. Name a folder outside it.")
     taken = InputError(f"{path} exists already. Name a new or empty folder.")
 
     def require_free() -> None:

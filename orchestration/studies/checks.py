@@ -14,6 +14,7 @@ from cl_core.models.loading import backbone_change, backbone_fingerprint, backbo
 from cl_core.training.memory import memory_explained
 from cl_core.training.model import ContinualModel
 from orchestration.config.schema import Config
+from orchestration.model.integrity import find_model
 from orchestration.storage import provenance
 from orchestration.storage.folder import Folder
 from orchestration.storage.method_code import edited_since_import, extends_a_shipped_method, own_code_hash
@@ -69,6 +70,7 @@ def check_trials(
         shape = repr(config.identity(through_task=1) | {"seed": 0, "train.compile": config.train.compile})
         if run.folder in unfinished and shape not in tried:
             tried.add(shape)
+            _require_same_backbone(getattr(config.method, "adapted_from", ""), backbone)
             _try_model(config, scenario)
         if record is None:
             record = RunRecord.new(**origin, started_among=new_runs, fingerprints=now)
@@ -102,6 +104,11 @@ def check_trials(
         if before:
             rebuild(trial, scenarios, warn)
     return checked
+
+
+def _require_same_backbone(earlier_model: str, backbone: str) -> None:
+    if earlier_model and find_model(earlier_model)[1]["backbone_fingerprint"] != backbone:
+        raise InputError(f"method.adapted_from is {earlier_model}, which has another backbone. Remove it.")
 
 
 def _has_other_own_code(method: str, before: Fingerprints, now: Fingerprints) -> bool:

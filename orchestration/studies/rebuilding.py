@@ -100,4 +100,5 @@ def _write_final_files(run: CheckedTrial, scenario: Scenario, snapshot: Snapshot
     learner = Learner(config, scenario, torch.device("cpu"))
     learner.restore(snapshot)
     write_task(run.folder, config, learner)
+    learner.learn_test_images()
     write_final_model(run.folder, learner, run.record.precision)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cl_core.data.benchmarks import benchmark_of, read_benchmark, stanford_cars
+from cl_core.data.indexing.columns import tabulate
 from cl_core.data.indexing.walking import Tree, account_for, walk
 from cl_core.data.pixel_ranges import PixelRanges
 from cl_core.data.progress import Report, unreported
@@ -35,6 +36,21 @@ def open_source(settings: DataSettings, report: Report = unreported) -> ImageTab
 def open_for_model(settings: DataSettings, ranges: PixelRanges, report: Report = unreported) -> ImageTable:
     """Like `open_source`, but keep a model's pixel ranges. The data chooses only those that it does not have yet."""
     return surveyed(_read(settings, report), report, ranges)
+
+
+def open_images(settings: DataSettings, ranges: PixelRanges, report: Report = unreported) -> ImageTable:
+    """Like `open_for_model`, for a use that needs no labels: any folder of images will do, or one image."""
+    path = Path(settings.source).expanduser().absolute()
+    is_image = path.is_file() and not is_manifest(path) and path.suffix.lower() != ".parquet"
+    folder, files = (path.parent, [path.name]) if is_image else (path, walk(path).images if path.is_dir() else [])
+    if files:
+        table = tabulate(path, FileStore(folder, files), files, ["any"] * len(files), layout="images")
+        table = surveyed(table, report, ranges)
+    else:
+        table = open_for_model(settings, ranges, report)
+    for row, reason in table.unreadable.items():
+        raise InputError(f"{table.images.where(row)} cannot be read: {reason}. Repair or remove it.")
+    return table
 
 
 def _read(settings: DataSettings, report: Report) -> ImageTable:

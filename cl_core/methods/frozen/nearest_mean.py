@@ -1,12 +1,14 @@
 """Nearest class mean: nothing trains, and an image gets the class whose prototype has the highest cosine."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Task
-from cl_core.methods.contract import Method, TaskWork
+from cl_core.methods.contract import Method, Stage, TaskWork
 from cl_core.methods.frozen.settings import NearestMeanSettings
 from cl_core.models.backbone import Backbone
 from cl_core.precision import to_float64
@@ -26,12 +28,18 @@ class NearestMean(Method):
     def add_task(self, task: Task) -> None:
         self.sums = F.pad(self.sums, (0, 0, 0, task.classes.stop - len(self.sums)))
 
+    def stages(self, task: Task) -> Sequence[Stage]:
+        return []
+
     def end_task(self, task: Task, work: TaskWork) -> None:
+        self.sums += self.sums_of_task(work)
+
+    def sums_of_task(self, work: TaskWork) -> Tensor:
         def measure(batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
             features = self.backbone(batch.images)
             return features, {"sums": to_float64(F.one_hot(batch.labels, len(self.sums))).T @ to_float64(features)}
 
-        self.sums += work.sum_with_features(measure)["sums"].to(self.sums)
+        return work.sum_with_features(measure)["sums"].to(self.sums)
 
     def remove_classes(self, labels: list[int]) -> None:
         self.sums[labels] = 0

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cl_core.data.batches import Batch
@@ -68,7 +70,7 @@ class Graft(Method):
         self.sums, self.counts = F.pad(self.sums, (0, 0, 0, added)), F.pad(self.counts, (0, added))
 
     def stages(self, task: Task) -> Sequence[Stage]:
-        if len(task.classes) < 2:
+        if len(task.classes) < 2 or (self.settings.adapted_from and not task.index):
             return []
         if task.index:
             return [Stage()] if self.settings.train_later_tasks else []
@@ -77,6 +79,8 @@ class Graft(Method):
 
     def begin_task(self, task: Task, work: TaskWork) -> None:
         self.kept.pop("gain", None)
+        if self.settings.adapted_from and not task.index:
+            self._take_backbone_of(Path(self.settings.adapted_from))
         if not self.stages(task):
             return
         rows = sorted(task.rows["train"].tolist())
@@ -141,6 +145,11 @@ class Graft(Method):
         if (gain := self.kept.get("gain")) is None:
             return Report()
         return Report({"held_out_gain": gain.item(), "merged": float(gain >= self.settings.min_gain)})
+
+    def _take_backbone_of(self, model: Path) -> None:
+        stored = load_file(model / "state.safetensors")
+        for name, weight in self.backbone.named_parameters(prefix="method.backbone"):
+            weight.copy_(stored.get(name, weight))
 
     def _down(self, cache: TaskCache) -> Tensor:
         """A·P"""

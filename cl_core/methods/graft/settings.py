@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from cl_core.methods.settings import MethodSettings
-from cl_core.settings import FROM_SECOND_TASK, Temperature, Weight
+from cl_core.settings import FROM_SECOND_TASK, LOCAL_PATH, Temperature, Weight
 
 
 class GraftSettings(MethodSettings):
@@ -38,6 +38,9 @@ class GraftSettings(MethodSettings):
     min_gain: Annotated[float, Field(ge=-100, le=100)] = 0.1
     """An update is dropped unless those images' true classes gain so many points of probability, as a mean less its
     standard error."""
+    adapted_from: Annotated[str, LOCAL_PATH] = ""
+    """The folder of a graft model. The first task takes its adapted backbone, and trains nothing. `train --from` sets
+    it."""
 
     def ignored(self) -> dict[str, str]:
         later = [] if self.train_later_tasks else ["protection", "distillation", "ramp"]
