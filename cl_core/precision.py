@@ -12,12 +12,6 @@ def to_float64(tensor: Tensor) -> Tensor:
     return (tensor.cpu() if tensor.device.type == "mps" else tensor).double()
 
 
-def uses_bf16(precision: str, device: torch.device) -> bool:
-    if precision == "auto":
-        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return precision == "bf16"
-
-
 def keep_tf32_out_of_convolutions() -> None:
     """PyTorch lets cuDNN round to TF32 by default, as in a patch embedding. It holds for the whole process."""
     torch.backends.cudnn.allow_tf32 = False

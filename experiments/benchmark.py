@@ -1,5 +1,6 @@
 """What a result costs. Each measure prints ratios from one run, on a GPU if there is one.
 
+cpu      on one core, the frozen pass and two training steps against timm in float32, and a run from the feature cache
 step     a training step of CPG, against a plain implementation and the frozen backbone
 match    the time in which a one-epoch cpg-plus reaches cpg's accuracy
 graft    the time in which graft reaches cpg-plus's accuracy

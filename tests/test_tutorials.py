@@ -68,12 +68,15 @@ def read(file):
 def test_the_engineers_model_rejects_a_flower_and_learns_two_more_classes(follow):
     printed = follow("tutorial-photos.md")
 
-    assert "6 classes in 3 tasks; images: 96 train, 24 test" in printed("perennial check")
-    results = read("runs/first/results.json")
-    assert results["final_accuracy"] > 60 and results["frozen_baseline"]["final_accuracy"] > 60
-    assert f"{results['final_accuracy']:.2f}" in printed("perennial run")
-    assert set(read("model-1/model.json")["class_names"]) == set(DIGITS[:6])
-    assert set(read("model-2/model.json")["class_names"]) == set(DIGITS)
+    first = read("model-1/model.json")
+    (task,) = first["tasks"]
+    assert task["test_accuracy"] > 60 and task["frozen_accuracy"] > 60
+    assert f"graft {task['test_accuracy']:.2f}, frozen" in printed("perennial train photos --out")
+    assert set(first["class_names"]) == set(DIGITS[:6])
+    followed = printed("perennial train photos --from")
+    assert "Added the class six" in followed and "The check passed" in followed
+    for name in ("model-2", "model-3"):
+        assert set(read(f"{name}/model.json")["class_names"]) == set(DIGITS)
 
     before = dict(line.split()[:2] for line in printed("perennial predict").splitlines())
     assert before["unsorted/flower.png"] == "(unknown)"

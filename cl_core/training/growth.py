@@ -11,7 +11,6 @@ from cl_core.methods import find_method
 from cl_core.methods.contract import Method
 from cl_core.models import cpu_kernels
 from cl_core.models.loading import load_backbone
-from cl_core.precision import uses_bf16
 from cl_core.seeding import seeded_hook
 from cl_core.training.experiment import Experiment
 
@@ -19,7 +18,9 @@ from cl_core.training.experiment import Experiment
 class GrowingMethod:
     """A method on a backbone of its own, with the tasks that it has been given."""
 
-    def __init__(self, experiment: Experiment, task_count: int, device: torch.device) -> None:
+    def __init__(
+        self, experiment: Experiment, task_count: int, device: torch.device, trained_in: str | None = None
+    ) -> None:
         self.seed, self.device = experiment.seed, device
         self.dtype = torch.float64 if experiment.train.precision == "float64" else torch.float32
         if experiment.classifier != "own" and find_method(experiment.method.name).features_grow:
@@ -30,7 +31,9 @@ class GrowingMethod:
         backbone = load_backbone(experiment.backbone)
         if device.type == "cpu" and backbone.width >= cpu_kernels.NARROWEST:
             cpu_kernels.keep_freed_memory()
-        backbone.bf16 = uses_bf16(experiment.train.precision, device)
+        backbone.bf16 = experiment.train.precision == "bf16"
+        if experiment.train.precision == "auto" and trained_in != "float32":
+            backbone.bf16 = _is_faster_in_bf16(backbone.width, device)
         backbone.tf32 = experiment.train.tf32 and device.type == "cuda" and not backbone.bf16
         if experiment.train.compile:
             backbone.compile_blocks()
@@ -72,6 +75,12 @@ class GrowingMethod:
 
     def _trainable(self) -> dict[str, bool]:
         return {name: parameter.requires_grad for name, parameter in self.method.named_parameters()}
+
+
+def _is_faster_in_bf16(width: int, device: torch.device) -> bool:
+    if device.type == "cpu":
+        return width >= cpu_kernels.NARROWEST and cpu_kernels.has_bf16()
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 class PreviousMethod:

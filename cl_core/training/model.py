@@ -35,12 +35,16 @@ Sums = dict[str, Tensor]
 
 
 class ContinualModel:
-    def __init__(self, experiment: Experiment, task_count: int, device: torch.device) -> None:
+    def __init__(
+        self, experiment: Experiment, task_count: int, device: torch.device, trained_in: str | None = None
+    ) -> None:
+        """With `train.precision=auto`, a model that was `trained_in` float32 stays in it."""
         self.seed, self.device, self.task_count = experiment.seed, device, task_count
-        build = partial(GrowingMethod, experiment, task_count, device)
+        build = partial(GrowingMethod, experiment, task_count, device, trained_in)
         self._growing, self._previous = build(), PreviousMethod(build)
         self.method, self.dtype = self._growing.method, self._growing.dtype
         self.backbone = self.method.backbone
+        self.precision = "bf16" if self.backbone.bf16 else str(self.dtype).removeprefix("torch.")
         self.transform = Transform(experiment.images, self.backbone.image_size)
         self.mean_and_std = experiment.images.mean_and_std(self.backbone.mean, self.backbone.std)
         self.classifier: Classifier | None = None

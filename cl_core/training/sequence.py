@@ -73,14 +73,16 @@ class Learner:
         planned_tasks: int | None = None,
         runs_at_once: int = 1,
         report: Report = unreported,
+        trained_in: str | None = None,
     ) -> None:
         """`planned_tasks` is the length that the sequence first had, where tasks have been added since.
 
         `runs_at_once` is how many runs like this one share the device's memory. `report` gets the progress of passes.
+        `trained_in` is the precision that training began in.
         """
         self.report = report
         self.experiment, self.scenario, self.collectives = experiment, scenario, collectives
-        self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device)
+        self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device, trained_in)
         self.progress = Progress()
         self._optimizer: TaskOptimizer | None = None
         self._warned: set[str] = set()

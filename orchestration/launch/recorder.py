@@ -7,7 +7,7 @@ from typing import Any
 from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner, Listener, Next
 from cl_core.training.state import Progress, Snapshot
-from orchestration.config.precision import precision_change, resolved_precision
+from orchestration.config.precision import precision_change
 from orchestration.config.schema import Config
 from orchestration.launch.artifacts import write_prediction_time, write_results, write_task
 from orchestration.launch.training_job import TrainingJob
@@ -22,7 +22,7 @@ class Recorder(Listener):
         self.checkpoints = Checkpoints(job.folder)
         self._live = job.folder.read_json(LIVE) or {"lines": []}  # a retry adds to the lines so far
         self._tasks_at_start = 0
-        self._precision = resolved_precision(config, learner.model.device)
+        self._precision = learner.model.precision
         self._last_checkpoint = self._last_beat = time.monotonic()
 
     def starting_point(self) -> Snapshot | None:
@@ -47,7 +47,7 @@ class Recorder(Listener):
         if not trains:
             self._precision = earlier or self._precision
         elif earlier != self._precision:
-            if change := precision_change(self.config, earlier, self.learner.model.device):
+            if change := precision_change(self.config, earlier, self.learner.model):
                 self.warn(change)
             self.job.folder.write_json(RECORD, record | {"precision": self._precision})
 

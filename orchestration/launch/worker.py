@@ -11,11 +11,11 @@ from cl_core.training.collectives import Collectives
 from cl_core.training.memory import memory_explained
 from cl_core.training.sequence import ALONE, Learner
 from orchestration.config.baseline import frozen_counterpart
-from orchestration.config.precision import keep_precision
 from orchestration.config.schema import Config
 from orchestration.devices import Layout
 from orchestration.launch.recorder import Recorder
 from orchestration.launch.training_job import TrainingJob
+from orchestration.storage import upgrade
 from orchestration.storage.provenance import require_recorded_data
 from orchestration.storage.record import read_record, record_failure
 
@@ -25,8 +25,7 @@ def run_job(job: TrainingJob, device: torch.device, layout: Layout, collectives:
         return
     sys.path += [path for path in job.import_paths if path not in sys.path]
     try:
-        precision = (read_record(job.folder) or {}).get("precision")
-        config = keep_precision(job.validated or Config.model_validate(job.config), precision, device)
+        config = job.validated or Config.model_validate(job.config)
         with memory_explained(config):
             _learn_tasks(job, config, device, layout, collectives)
     except Diverged as error:  # all workers see the same numbers, so all arrive here
@@ -44,8 +43,15 @@ def _learn_tasks(
     scenario = load_scenario(config.data, config.seed)
     require_recorded_data(job.folder, config.data.source, scenario.table.fingerprint)
     sharing = layout.per_gpu if device.type == "cuda" else layout.at_once
+    trained_in = (read_record(job.folder) or {}).get("precision")
+    trained_in = trained_in or upgrade.unrecorded_precision(read_record(job.root) or {}, device.type)
     learner_for = partial(
-        Learner, scenario=scenario, device=device, collectives=collectives, spare_cores=layout.spare_cores
+        Learner,
+        scenario=scenario,
+        device=device,
+        collectives=collectives,
+        spare_cores=layout.spare_cores,
+        trained_in=trained_in,
     )
     learner = learner_for(config, runs_at_once=sharing)
     recorder = Recorder(job, config, learner)

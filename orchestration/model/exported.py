@@ -12,13 +12,14 @@ from cl_core.models.loading import backbone_change
 from cl_core.training.model import ContinualModel
 from cl_core.training.state import Progress, Snapshot
 from orchestration.config.layers import Overrides, override_layer
-from orchestration.config.precision import keep_precision, precision_change
+from orchestration.config.precision import precision_change
 from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.console.terminal import Terminal
 from orchestration.devices import device_here
 from orchestration.model.integrity import REMEDY, STATE, checksums, find_model, read_model, tensor_files
 from orchestration.model.learned_images import LearnedImages
+from orchestration.storage import upgrade
 from orchestration.storage.documents import Damaged
 
 BACKBONE = "backbone"
@@ -64,20 +65,20 @@ class ExportedModel:
             raise InputError(f"The model in {self.folder} was trained on {other}.")
         return config
 
-    def in_its_precision(self, config: Config, device: torch.device) -> Config:
-        """Keep the precision that the model was trained in, or warn that this device cannot."""
-        trained_in = self.description["precision"]
-        config = keep_precision(config, trained_in, device)
-        if change := precision_change(config, trained_in, device):
+    def trained_in(self, device: torch.device) -> str | None:
+        return self.description["precision"] or upgrade.unrecorded_precision(self.description, device.type)
+
+    def warn_of_other_precision(self, config: Config, model: ContinualModel) -> None:
+        if change := precision_change(config, trained_in := self.description["precision"], model):
             with Terminal() as terminal:
                 terminal.warn(f"{self.folder}: {change} Set train.precision={trained_in} to keep it, more slowly.")
-        return config
 
     def restored(self, overrides: Overrides = ()) -> ContinualModel:
         """The model on this machine's device, in evaluation mode."""
         config = self.config(overrides)
         device = device_here(config.device)
-        model = ContinualModel(self.in_its_precision(config, device), self.description["planned_tasks"], device)
+        model = ContinualModel(config, self.description["planned_tasks"], device, self.trained_in(device))
+        self.warn_of_other_precision(config, model)
         model.restore(self.snapshot, self.tasks)
         model.method.eval()
         return model

@@ -11,7 +11,6 @@ from cl_core.training.memory import memory_explained
 from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import Learner
 from orchestration.config.layers import Overrides, override_layer
-from orchestration.config.precision import resolved_precision
 from orchestration.config.resolve import overridden
 from orchestration.config.schema import Config
 from orchestration.console.progress_bar import ProgressBar
@@ -65,10 +64,18 @@ def learn_update(
 ) -> dict[str, Any]:
     """Write the updated model to `out`, and return its description. Checkpoints go into `unfinished`."""
     device = device_here(config.device)
-    as_given, config = config, exported.in_its_precision(config, device)
     listener = UpdateListener(unfinished, update_key(exported, update, config), config.train.checkpoint_seconds, bar)
     planned, spare_cores = exported.description["planned_tasks"], layout_here(config.device).spare_cores
-    learner = Learner(config, update.scenario, device, spare_cores=spare_cores, planned_tasks=planned, report=bar)
+    learner = Learner(
+        config,
+        update.scenario,
+        device,
+        spare_cores=spare_cores,
+        planned_tasks=planned,
+        report=bar,
+        trained_in=exported.trained_in(device),
+    )
+    exported.warn_of_other_precision(config, learner.model)
     if snapshot := listener.starting_point():
         learner.restore(snapshot)
     else:
@@ -83,12 +90,12 @@ def learn_update(
     except Diverged as error:
         listener.discard()
         raise TrainingFailed(f"{error}. Nothing was written. A lower train.lr may help.") from None
-    changes = _changes(exported, update, as_given, sum(learner.progress.steps), _accuracy(learner.model, update, bar))
+    changes = _changes(exported, update, config, sum(learner.progress.steps), _accuracy(learner.model, update, bar))
     given = override_layer(overrides).values
     changes["updates"][-1]["overrides"] = without_paths({k: v for k, v in config.in_effect().items() if k in given})
     checked, right = learner.model.calibration.last_check
     changes["updates"][-1] |= {"checked_images": checked, "checked_accuracy": 100 * right / checked} if checked else {}
-    changes["precision"] = resolved_precision(config, device)
+    changes["precision"] = learner.model.precision
     description = write_successor(out, learner.model, exported, changes)
     listener.discard()
     return description

@@ -27,6 +27,12 @@ def results(stored: Document) -> Document:
     return stored if "precision" in stored else stored | {"precision": None, "trained_parameters": None}
 
 
+def unrecorded_precision(stored: Document, device: str) -> str | None:
+    """For a study's record or a model. Up to 0.2.0, `train.precision=auto` was float32 on every processor."""
+    is_earlier = stored.get("versions", {}).get("perennial", "").startswith(("0.1.", "0.2."))
+    return "float32" if is_earlier and device == "cpu" else None
+
+
 def mlflow_loss_key(part: str, first_step: int, logged_steps: list[int]) -> str:
     """0.1.0 logged a late loss part from step 1. MLflow cannot delete points, so the right curve gets another key."""
     return f"loss_corrected/{part}" if any(step < first_step for step in logged_steps) else f"loss/{part}"

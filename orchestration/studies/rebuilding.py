@@ -97,7 +97,7 @@ def _write_final_files(run: CheckedTrial, scenario: Scenario, snapshot: Snapshot
     config, normalizes = run.config, run.config.images.normalize == "backbone"
     if other := backbone_change(config.backbone, run.record.fingerprints.backbone, normalizes=normalizes):
         raise InputError(f"The model of {run.folder} cannot be rebuilt, since it was trained on {other}.")
-    learner = Learner(config, scenario, torch.device("cpu"))
+    learner = Learner(config, scenario, torch.device("cpu"), trained_in=run.record.precision or "float32")
     learner.restore(snapshot)
     write_task(run.folder, config, learner)
     learner.learn_test_images()

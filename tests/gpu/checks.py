@@ -18,7 +18,6 @@ from cl_core.diagnosis import diagnose
 from cl_core.training.model import ContinualModel
 from cl_core.training.sequence import ALONE, Learner
 from cl_core.training.state import Snapshot
-from orchestration.config.precision import resolved_precision
 from orchestration.config.resolve import load_config
 from orchestration.launch.recorder import Recorder
 from tests.cl_core.methods.cases import NEEDS, scenario_of
@@ -127,7 +126,7 @@ def train(machine, method, changes, rank=None):
         first.run(through_task=1)
         second.restore(collectives.compute_once(lambda: _as_stored(first.snapshot())))
         second.run()
-        precision = resolved_precision(second.experiment, second.model.device)
+        precision = second.model.precision
     if rank != 0:  # the second worker's numbers depend on the first one's
         is_rounded = second.model.backbone.tf32 and not machine.simulated
         assert_like_the_cpu(vars(second.progress), "tf32" if is_rounded else precision, method, changes)

@@ -6,17 +6,16 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 
 import orchestration
-from orchestration.config.precision import keep_precision
+from cl_core.models import cpu_kernels
 from orchestration.config.resolve import load_config
 from orchestration.model.predictor import Predictor
 from orchestration.reporting.groups import gather, run_folders
 from orchestration.reporting.tables import report_tables
 from orchestration.storage.store import Store
 from tests.released.make_fixtures import HERE
-from tests.tiny import TINY, tiny_config
+from tests.tiny import TINY
 
 
 def read(file):
@@ -65,10 +64,23 @@ def test_auto_precision_is_stored_resolved():
         }
 
 
-def test_float32_is_kept_where_auto_would_give_bf16(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
-    kept = {was: keep_precision(tiny_config(), was, torch.device("cuda")) for was in ("float32", "bf16", None)}
-    assert [config.train.precision for config in kept.values()] == ["float32", "auto", "auto"]
+def test_auto_is_bf16_on_a_processor_that_has_it_but_what_began_in_float32_stays_in_it(monkeypatch):
+    def run(name, has_bf16):
+        monkeypatch.setattr(cpu_kernels, "has_bf16", lambda: has_bf16)
+        return orchestration.run("nearest-mean/digits", settings, name=name, no_ray=True)["precision"]
+
+    settings = {"backbone.name": "vit_tiny_patch16_224", "backbone.weights": "random", "backbone.image_size": 16}
+    settings |= {"data.classes": 2, "data.tasks": 1, "data.test_per_class": 2, "train.precision": "auto"}
+    assert (run("slow", has_bf16=False), run("fast", has_bf16=True)) == ("float32", "bf16")
+    assert orchestration.load("runs/slow/model").model.precision == "float32"
+    assert orchestration.load("runs/fast/model").model.precision == "bf16"
+    Path("runs/slow/results.json").unlink()
+    assert run("slow", has_bf16=True) == "float32"
+    # As a trial of an earlier release that has not begun.
+    edit("runs/fast/record.json", lambda old: old | {"precision": None, "versions": {"perennial": "0.2.0"}})
+    shutil.rmtree("runs/fast/checkpoints")
+    Path("runs/fast/results.json").unlink()
+    assert run("fast", has_bf16=True) == "float32"
 
 
 def test_leaving_bf16_gets_a_warning_in_resuming_and_in_predicting(capsys):
