@@ -11,15 +11,16 @@ from torch import Tensor
 from cl_core.seeding import random_for
 from cl_core.transfers import upload
 
-_AREA_SHARES, _ASPECT_RATIOS, _ATTEMPTS = (0.08, 1.0), (3 / 4, 4 / 3), 10  # as torchvision's RandomResizedCrop
+_ASPECT_RATIOS, _ATTEMPTS = (3 / 4, 4 / 3), 10  # as torchvision's RandomResizedCrop
 _VISIBLE_SIDE, _DEGREES, _SHIFT, _BRIGHTNESS = (0.75, 1.1), 8, 0.07, 1.4
+View = tuple[float, float, float, float, bool]
+"""Left, top, width and height, as shares of a square image's side, and whether the view is mirrored."""
 
 
-def draw_view(seed: int, flip: bool) -> tuple[float, float, float, float, bool]:
-    """Left, top, width and height, as shares of a square image's side, and whether the view is mirrored."""
+def draw_view(seed: int, flip: bool, least_area: float = 0.08) -> View:
     random, width, height = random_for(seed, "view"), 1.0, 1.0
     for _ in range(_ATTEMPTS):
-        area, ratio = random.uniform(*_AREA_SHARES), math.exp(random.uniform(*np.log(_ASPECT_RATIOS)))
+        area, ratio = random.uniform(least_area, 1.0), math.exp(random.uniform(*np.log(_ASPECT_RATIOS)))
         if area * max(ratio, 1 / ratio) <= 1:
             width, height = math.sqrt(area * ratio), math.sqrt(area / ratio)
             break
@@ -27,13 +28,14 @@ def draw_view(seed: int, flip: bool) -> tuple[float, float, float, float, bool]:
     return left, top, width, height, flip and random.random() < 0.5
 
 
-def resample(images: Tensor, views: Sequence[tuple[float, float, float, float, bool]], size: int) -> Tensor:
-    """Each image's view (n, 3, size, size), interpolated bilinearly."""
+def resample(images: Tensor, views: Sequence[View], size: int, interpolation: str = "bilinear") -> Tensor:
+    """Each image's view (n, 3, size, size), with values from 0 to 255."""
     maps = [
         [[-width if mirrored else width, 0, 2 * left + width - 1], [0, height, 2 * top + height - 1]]
         for left, top, width, height, mirrored in views
     ]
-    return _warped(images, maps, size)
+    warped = _warped(images, maps, size, interpolation)
+    return warped.clamp(0, 255) if interpolation == "bicubic" else warped  # a cubic overshoots at edges
 
 
 def jittered(images: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -52,7 +54,7 @@ def jittered(images: Tensor, seeds: Sequence[int]) -> Tensor:
     return (_warped(images, maps, images.shape[-1]) * gain).clamp(max=255)
 
 
-def _warped(images: Tensor, maps: list[list[list[float]]], size: int) -> Tensor:
+def _warped(images: Tensor, maps: list[list[list[float]]], size: int, interpolation: str = "bilinear") -> Tensor:
     affine = upload(torch.tensor(maps, dtype=images.dtype), images.device)
     grid = F.affine_grid(affine, [len(images), 3, size, size], align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return F.grid_sample(images, grid, interpolation, padding_mode="border", align_corners=False)

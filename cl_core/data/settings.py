@@ -126,15 +126,33 @@ class DataSettings(Settings):
         return [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]
 
 
-Augmentation = Literal["autoaugment-cifar10", "autoaugment-imagenet", "crop", "flip", "jitter", "greyscale", "affine"]
+Augmentation = Literal[
+    "autoaugment-cifar10",
+    "autoaugment-imagenet",
+    "resize",
+    "crop",
+    "flip",
+    "brightness",
+    "jitter",
+    "greyscale",
+    "affine",
+]
 Channels = tuple[float, ...]
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_CIFAR100_MEAN, _CIFAR100_STD = (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)
 
 
 class ImageSettings(Settings):
     augment: Annotated[list[Augmentation], at_most(32)] = Field(default=[])
     """Training augmentations, applied in this order. `crop` is a random resized crop; without it, training
-    images are resized as test images are. `affine` comes last: a slight zoom, turn, shift and change of brightness."""
+    images are resized as test images are. `resize` is that resizing, with nothing cut out. `brightness` changes by up
+    to 63/255. `affine` comes last: a slight zoom, turn, shift and change of brightness."""
+    crop_area: Annotated[float, Field(ge=0.001, le=1)] = 0.08
+    """The least share of the image's area that the random crop keeps."""
+    crop_interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    """For the random crop."""
+    autoaugment_interpolation: Literal["nearest", "bilinear"] = "nearest"
+    """For AutoAugment's turns, shears and shifts."""
     batch_crop_from: Annotated[int, Field(gt=0, le=1024)] | None = None
     """Loaders stretch training images to this side and apply the other augmentations, and `crop` and `flip` are then
     done in batches on the device. For CIFAR-100, 32 spares the loaders all resizing."""
@@ -143,16 +161,20 @@ class ImageSettings(Settings):
     centre_share: Annotated[float, Field(ge=0.1, le=1)] = 1.0
     """How much of the resized side that centre covers: 0.875 is 224 of 256."""
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
-    """For that resizing. The random crop is always bilinear."""
-    normalize: Literal["backbone", "imagenet", "none"] = "backbone"
+    """For that resizing."""
+    normalize: Literal["backbone", "imagenet", "cifar100", "none"] = "backbone"
     """Whose mean and deviation are applied to pixels in [0, 1]."""
 
     def ignored(self) -> dict[str, str]:
-        return {} if "crop" in self.augment else {"batch_crop_from": "images.augment has no crop"}
+        needs = {"crop": ["crop_area", "crop_interpolation", "batch_crop_from"]}
+        needs |= {"autoaugment": ["autoaugment_interpolation"]}
+        absent = needs.keys() - {name.partition("-")[0] for name in self.augment}
+        return {key: f"images.augment has no {kind}" for kind in absent for key in needs[kind]}
 
     def mean_and_std(self, backbone_mean: Channels, backbone_std: Channels) -> tuple[Channels, Channels]:
         return {
             "backbone": (backbone_mean, backbone_std),
             "imagenet": (IMAGENET_MEAN, IMAGENET_STD),
+            "cifar100": (_CIFAR100_MEAN, _CIFAR100_STD),
             "none": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
         }[self.normalize]

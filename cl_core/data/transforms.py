@@ -21,20 +21,25 @@ class Transform:
         side = round(size / settings.centre_share)
         shape = (side, side) if settings.resize == "stretch" else side
         resize = [T.Resize(shape, T.InterpolationMode(settings.interpolation)), T.CenterCrop(size)]
+        in_policies, in_crop = map(
+            T.InterpolationMode, (settings.autoaugment_interpolation, settings.crop_interpolation)
+        )
         augmentations = {
-            "autoaugment-cifar10": T.AutoAugment(T.AutoAugmentPolicy.CIFAR10),
-            "autoaugment-imagenet": T.AutoAugment(T.AutoAugmentPolicy.IMAGENET),
-            "crop": T.RandomResizedCrop(size),
+            "autoaugment-cifar10": T.AutoAugment(T.AutoAugmentPolicy.CIFAR10, in_policies),
+            "autoaugment-imagenet": T.AutoAugment(T.AutoAugmentPolicy.IMAGENET, in_policies),
+            "resize": resize[0],
+            "crop": T.RandomResizedCrop(size, (settings.crop_area, 1.0), interpolation=in_crop),
             "flip": T.RandomHorizontalFlip(),
+            "brightness": T.ColorJitter(brightness=63 / 255),
             "jitter": T.RandomApply([T.ColorJitter(0.4, 0.4, 0.4, 0.1)], p=0.5),
             "greyscale": T.RandomGrayscale(p=0.2),
         }
-        self.size, self._flip = size, "flip" in settings.augment
+        self.size, self._settings = size, settings
         self._affine, by_loaders = "affine" in settings.augment, [name for name in settings.augment if name != "affine"]
         self._batch_side = settings.batch_crop_from if "crop" in settings.augment else None
         if self._batch_side:
             steps = [T.Resize((self._batch_side, self._batch_side))]
-            steps += [augmentations[name] for name in by_loaders if name not in ("crop", "flip")]
+            steps += [augmentations[name] for name in by_loaders if name not in ("resize", "crop", "flip")]
         else:
             steps = [augmentations[name] for name in by_loaders] + ([] if "crop" in settings.augment else resize)
         self._evaluation: Callable[[Image.Image], Image.Image] = T.Compose(resize)
@@ -52,5 +57,6 @@ class Transform:
     def finish(self, images: Tensor, seeds: tuple[int, ...]) -> Tensor:
         """The augmentations that are left for a batch of floats on its device."""
         if seeds and self._batch_side:
-            images = resample(images, [draw_view(seed, self._flip) for seed in seeds], self.size)
+            views = [draw_view(seed, "flip" in self._settings.augment, self._settings.crop_area) for seed in seeds]
+            images = resample(images, views, self.size, self._settings.crop_interpolation)
         return jittered(images, seeds) if seeds and self._affine else images

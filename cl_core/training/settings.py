@@ -13,6 +13,8 @@ class TrainSettings(Settings):
     """Epochs for each task, or for each stage of a task."""
     batch_size: Count = 32
     """Images per step, over all workers together."""
+    drop_last: bool = False
+    """Leave out each epoch's last batch if it is short, unless it is the only one."""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     """Each task, and each stage of a task, gets a new one."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
@@ -65,6 +67,8 @@ class TrainSettings(Settings):
         return {key: reason for applies, key, reason in cases if applies}
 
     def steps_per_epoch(self, images: int) -> int:
+        if self.drop_last and images >= self.batch_size:
+            return images // self.batch_size
         return math.ceil(images / self.batch_size)
 
     def rate(self, epoch: float, epochs: int | None = None) -> float:

@@ -1,6 +1,5 @@
 """Divides a task's images into batches, and each batch among the workers."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,6 +14,7 @@ from cl_core.errors import Diverged
 from cl_core.precision import to_float64
 from cl_core.seeding import derive_seed, random_for
 from cl_core.training.collectives import Collectives
+from cl_core.training.settings import TrainSettings
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ class ShardedImages:
     reader: BatchReader
     collectives: Collectives
 
-    def steps(self, task: Task, seed: int, batch_size: int, steps: range) -> Iterator[Shard]:
+    def steps(self, task: Task, seed: int, settings: TrainSettings, steps: range) -> Iterator[Shard]:
         """The shards of these steps of the task. They are one read, so the loader keeps ahead across epochs."""
         rows = task.rows["train"]
-        per_epoch = math.ceil(len(rows) / batch_size)
+        batch_size, per_epoch = settings.batch_size, settings.steps_per_epoch(len(rows))
         order = lru_cache(1)(lambda epoch: random_for(seed, "order", task.index, epoch).permutation(len(rows)))
 
         def request(step: int) -> Request:

@@ -28,7 +28,7 @@ _MOST_AT_ONCE = 20_000
 class RanPAC(Method):
     """Scores are relu(f·W)·V, with W the `projection` (D, width) and Vᵀ the `weight` (classes, width).
 
-    `kept` holds G as `products`, Cᵀ as `class_sums`, and the last `penalty`.
+    Without a random layer, they are f·V. `kept` holds G as `products`, Cᵀ as `class_sums`, and the last `penalty`.
     """
 
     Settings = RanPACSettings
@@ -38,22 +38,22 @@ class RanPAC(Method):
 
     def __init__(self, settings: RanPACSettings, backbone: Backbone, task_count: int) -> None:
         super().__init__(settings, backbone, task_count)
-        self.adapters = AdapterSet(settings, backbone)
+        self.adapters = AdapterSet(settings, backbone) if settings.adapters else None
         self.register_buffer("projection", torch.randn(backbone.width, settings.width))
-        self.register_buffer("weight", torch.zeros(0, settings.width))
+        self.register_buffer("weight", torch.zeros(0, settings.width or backbone.width))
 
     def add_task(self, task: Task) -> None:
         if task.index:
             self.requires_grad_(False)
-        else:
+        elif self.adapters:
             self.head = ScratchHead(self.backbone.width, task.classes, self.settings.head_scale)
         self.weight = F.pad(self.weight, (0, 0, 0, task.classes.stop - len(self.weight)))
 
     def stages(self, task: Task) -> Sequence[Stage]:
-        return [] if task.index else [Stage()]
+        return [Stage()] if self.adapters and not task.index else []
 
     def forward(self, batch: Batch) -> Output:
-        return Output(self.backbone(batch.images, adapters=self.adapters.by_block()))
+        return Output(self.backbone(batch.images, adapters=self.adapters.by_block() if self.adapters else None))
 
     def has_fixed_features(self) -> bool:
         return self.current_stage is None  # only the first task has a stage
@@ -70,12 +70,13 @@ class RanPAC(Method):
         own = [label for label in labels if label < len(self.weight)]
         self.kept |= without_classes(self.kept, own)
         self.weight[own] = 0
-        clear_rows(labels, self.head.classes, self.head.weight)
+        if self.adapters:
+            clear_rows(labels, self.head.classes, self.head.weight)
 
     def scores(self, features: Tensor) -> Tensor:
         if self.current_stage:  # nothing is fitted until the first task ends
             return self.head(features)
-        scores = F.linear(F.relu(features @ self.projection), self.weight) / self.settings.temperature
+        scores = F.linear(hidden_units(features, self.projection), self.weight) / self.settings.temperature
         return scores.masked_fill(~self.weight.any(1), -torch.inf)
 
     def report(self) -> Report:
@@ -87,16 +88,21 @@ class RanPAC(Method):
         features, labels = features.to(projection), labels.to(projection.device)
         sums = {name: value.to(projection.device) for name, value in self.kept.items()}
         for part, its_labels in zip(features.split(_MOST_AT_ONCE), labels.split(_MOST_AT_ONCE), strict=True):
-            sums = added(sums, class_sums(F.relu(part @ projection), its_labels, classes))
+            sums = added(sums, class_sums(hidden_units(part, projection), its_labels, classes))
 
         sample = torch.randperm(len(labels))[:_MOST_AT_ONCE].to(labels.device)
-        errors = held_out_errors(F.relu(features[sample] @ projection), F.one_hot(labels[sample], classes).double())
-        gram = square(sums["products"], self.settings.width)
+        targets = F.one_hot(labels[sample], classes).double()
+        errors = held_out_errors(hidden_units(features[sample], projection), targets)
+        gram = square(sums["products"], self.weight.shape[1])
         penalty = max(PENALTIES[int(errors.argmin())], _ROUNDING * gram.trace().item())
         gram.diagonal().add_(penalty)
         weight = torch.cholesky_solve(sums["class_sums"].T, torch.linalg.cholesky(gram)).T
         kept = {name: value.cpu() for name, value in sums.items()}
         return weight.cpu(), kept | {"penalty": torch.tensor(penalty, dtype=torch.float64)}
+
+
+def hidden_units(features: Tensor, projection: Tensor) -> Tensor:
+    return F.relu(features @ projection) if projection.shape[1] else features
 
 
 def held_out_errors(hidden: Tensor, targets: Tensor) -> Tensor:

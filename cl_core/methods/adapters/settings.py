@@ -25,8 +25,15 @@ class InfLoRASettings(MethodSettings):
 
 
 class RanPACSettings(ScratchHeadSettings):
-    width: Annotated[int, Field(ge=1, le=16_000)] = 10_000
-    """The random layer's units. Each checkpoint holds 8 × width² bytes for them: 800 MB at 10,000."""
+    width: Annotated[int, Field(ge=0, le=16_000)] = 10_000
+    """The random layer's units. Each checkpoint holds 8 × width² bytes for them: 800 MB at 10,000. With 0, the ridge
+    regression reads the features themselves."""
+    adapters: bool = True
+    """Train adapters in the first task. Without them, nothing trains."""
+
+    def ignored(self) -> dict[str, str]:
+        unused = [] if self.adapters else ["hidden", "dropout", "head_scale"]
+        return super().ignored() | dict.fromkeys(unused, "method.adapters is off")
 
 
 class SSIATSettings(AlignmentSettings, AdapterSettings):

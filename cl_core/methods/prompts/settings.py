@@ -26,6 +26,9 @@ class L2PSettings(KeyMatchingSettings):
     """The tokens in a prompt."""
     top_k: Units = 4
     """The prompts that an image takes."""
+    batch_vote: bool = False
+    """In training, all images take the prompts that most of their batch picks, as in the official code. In prediction
+    each image still picks its own."""
 
     @model_validator(mode="after")
     def _enough_prompts(self) -> Self:

@@ -29,6 +29,7 @@ OVER_CLASSES = {name: (name, {"classifier": "own"}) for name in METHODS} | {
     "cpg with the ridge head and cheaper steps": ("cpg", CHEAPER | {"classifier": "ridge", "ridge.width": 50}),
     "cpg following drift": ("cpg", {"classifier": "gaussian", "gaussian.follow_drift": True, "readout.blocks": 1}),
     "dualprompt following drift": ("dualprompt", {"classifier": "gaussian", "gaussian.follow_drift": True}),
+    "l2p with a batch vote": ("l2p", {"classifier": "own", "method.batch_vote": True, "method.pool": 100}),
     "graft with its classifier": ("graft", {"method.teacher_size": 0, "calibration.held_out": 0.2}),
     "graft training every task": ("graft", EVERY_TASK | {"method.teacher_size": 0, "classifier": "own"}),
     "the documented example": ("linear-probe", {"method.name": "examples.steady_prompt:SteadyPrompt"}),

@@ -1,6 +1,8 @@
 """L2P, DualPrompt and CODA-Prompt against their formulas, stated plainly for one image at a time."""
 
 import math
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,7 +13,10 @@ from torch.testing import assert_close
 from cl_core.data.batches import Batch
 from cl_core.errors import InputError
 from cl_core.seeding import seeded
+from cl_core.training.sequence import ALONE
 from cl_core.training.settings import TrainSettings
+from cl_core.training.sharding import Shard
+from cl_core.training.voting import hold_vote
 from tests.cl_core.methods.cases import NEEDS
 from tests.cl_core.methods.plain_prompts import SHAPE, add_task, build, cosine, embedded, some_batch, with_prefixes
 from tests.tiny import assert_identical, learner_for, tiny_config
@@ -39,6 +44,25 @@ def test_l2p_reads_the_mean_output_of_each_images_best_prompts():
 
     assert len(picks) > 1
     assert_close(output.losses["pull"].mean(), -0.5 * sum(matches) / 12)
+
+
+def test_l2ps_whole_batch_elects_the_prompts_in_training_and_not_in_prediction():
+    method, batch = build("l2p", start="wide", batch_vote=True), replace(some_batch(), seeds=tuple(range(12)))
+    vit = method.backbone.vit
+    cosines = torch.stack([torch.stack([cosine(query, key) for key in method.keys]) for query in vit(batch.images)])
+    picks = cosines.topk(4).indices
+    votes = Counter(picks.flatten().tolist())
+    elected = sorted(range(10), key=lambda prompt: -votes[prompt])[:4]
+    assert any(set(own) != set(elected) for own in picks.tolist())
+
+    hold_vote(method.train(), Shard(batch, 12), ALONE, micro_batch_size=5)
+    outputs = [method(part) for part in batch.split(1)]
+
+    for image, output, own in zip(batch.images, outputs, cosines, strict=True):
+        tokens = torch.cat([*method.prompts[elected], embedded(vit, image)])
+        assert_close(output.features[0], vit.norm(vit.blocks(tokens[None]))[0, :40].mean(0))
+        assert_close(output.losses["pull"][0], -own[elected].sum())
+    assert_close(method.eval()(batch).losses["pull"], -cosines.topk(4).values.sum(1))
 
 
 @pytest.mark.parametrize("training", [True, False])

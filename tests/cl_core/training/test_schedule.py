@@ -6,7 +6,9 @@ import torch
 from cl_core.errors import InputError
 from cl_core.methods.contract import Stage
 from cl_core.training.schedule import Schedule
+from cl_core.training.sequence import ALONE
 from cl_core.training.settings import TrainSettings
+from cl_core.training.sharding import ShardedImages
 from cl_core.training.step import TaskOptimizer
 from tests.tiny import learner_for, tiny_config
 
@@ -90,3 +92,13 @@ def test_two_updates_follow_the_optimisers_formula(name):
 def test_a_setting_that_cannot_apply_is_refused(change, message):
     with pytest.raises(InputError, match=message):
         tiny_config(change)
+
+
+@pytest.mark.parametrize(("batch_size", "sizes"), [(6, [6, 6]), (7, [7, 7]), (20, [14])])
+def test_drop_last_leaves_out_a_short_batch_unless_it_is_the_only_one(batch_size, sizes):
+    learner = learner_for(tiny_config({"train.drop_last": True, "train.batch_size": batch_size}))
+    task, images = learner.scenario.tasks[0], ShardedImages(learner.model.reader(learner.scenario), ALONE)
+    shards = list(images.steps(task, 0, learner.experiment.train, range(learner.schedule(task).steps)))
+    assert [len(shard.batch) for shard in shards] == [shard.total for shard in shards] == 2 * sizes
+    for epoch in (shards[: len(sizes)], shards[len(sizes) :]):
+        assert len({row for shard in epoch for row in shard.batch.rows}) == sum(sizes)
