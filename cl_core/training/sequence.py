@@ -181,7 +181,7 @@ class Learner:
             # A test needs the loader, so the steps are read up to the next one.
             tested_step = -(-progress.step // tests_every) * tests_every if tests_every else span.steps.stop
             steps = range(progress.step, min(span.steps.stop, tested_step + 1))
-            shards = self._images.steps(self._in_steps(task), self.experiment.seed, settings.batch_size, steps)
+            shards = self._images.steps(self._in_steps(task), self.experiment.seed, settings, steps)
             for step, shard in zip(steps, shards, strict=True):
                 logs = step == steps[-1] or (step - span.steps.start) % self._steps_between_logs == 0
                 with self.model.seeded("step", task.index, step):

@@ -21,6 +21,7 @@ from cl_core.training.draws import draws_for, next_seed
 from cl_core.training.settings import TrainSettings
 from cl_core.training.sharding import Shard
 from cl_core.training.state import part_of
+from cl_core.training.voting import hold_vote
 from cl_core.transfers import upload
 
 _LOSS = "Output.losses"
@@ -46,6 +47,7 @@ class TrainingStep:
     def compute(self, shard: Shard, parameters: list[nn.Parameter]) -> dict[str, Tensor]:
         """Set the whole batch's gradient on every worker. It is None for a parameter that the loss does not reach."""
         seed, workers = next_seed(), self.collectives.size
+        hold_vote(self.method, shard, self.collectives, self.micro_batch_size)
         totals: dict[str, Tensor] = {}
         while True:
             try:

@@ -25,7 +25,7 @@ from orchestration.model.saving import recorded_update, write_successor
 from orchestration.model.updates import Update
 from orchestration.storage.folder import Folder
 
-_MAY_CHANGE = ("data.", "train.", "images.augment", "calibration.")
+_MAY_CHANGE = ("data.", "train.", "images.augment", "images.crop_", "images.autoaugment_", "calibration.")
 _HELD_OUT = 0.1
 
 

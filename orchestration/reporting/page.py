@@ -48,6 +48,8 @@ def write_report(
     for table in tables:
         for ending, write in (("md", markdown_table), ("csv", csv_table), ("tex", latex_table)):
             files[f"{table.name}.{ending}"] = write(table.headings, table.rows).encode()
+        if table.latex:
+            files[f"{table.name}.tex"] = table.latex.encode()
     for picture in comparisons.pictures + [picture for _, pictures in close_ups for picture in pictures]:
         files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
     templates = jinja2.Environment(autoescape=True)

@@ -16,6 +16,8 @@ class Table:
     caption: str
     headings: list[str]
     rows: list[list[str]]
+    latex: str | None = None
+    """Its form for a paper, which replaces the plain LaTeX."""
 
 
 def mean_and_deviation(values: Iterable[float | None]) -> str:
