@@ -1,4 +1,4 @@
-"""`experiments/reproduce.py`: run a table or figure of either paper, and print ours beside the published figures."""
+"""`experiments/reproduce.py`: run a table or figure of a paper, and print ours beside the published figures."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -68,7 +68,8 @@ def _estimate(table: PaperTable, finished: set[str]) -> dict[str, Any]:
     device = device_here(next((config.device for config in configs.values()), "auto")).type
     closing = (
         f"{len(seconds)} runs are missing. One after another on this machine's {device}, they would take about "
-        f"{sum(seconds.values()) / 3600:,.2f} h: an estimate from a few timed steps, without decoding images."
+        f"{sum(seconds.values()) / 3600:,.2f} h: an estimate from a few timed steps, "
+        "without decoding images or caching features."
     )
     return _show(["run", "estimated minutes"], rows, closing)
 

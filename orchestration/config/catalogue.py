@@ -23,6 +23,8 @@ class _Part(BaseModel):
 
 
 class MethodPart(_Part):
+    title: str | None = None
+    """The method's name in a paper's table. Without one, it is the file's name with a capital."""
     extends: str | None = None
     published: list[str] | None = None
     """The benchmarks and families on which its paper reports it."""
@@ -61,6 +63,11 @@ class Recipe:
         lists = [part.published for part in self.lineage if part.published is not None]
         return bool(lists and {self.benchmark.name, self.benchmark.family} & set(lists[-1]))
 
+    @property
+    def needs_own_backbone(self) -> bool:
+        """Whether the method exists on one backbone only, as CLIP's do."""
+        return any("backbone" in part.requires | part.requires.get("inferred", {}) for part in self.lineage)
+
 
 @cache
 def methods() -> dict[str, MethodPart]:
@@ -81,6 +88,16 @@ def benchmarks() -> dict[str, Benchmark]:
         sizes: dict[str, int | None] = {f"{family}-{tasks}": tasks for tasks in part.tasks} or {family: None}
         found |= {name: Benchmark(name, family, part, tasks) for name, tasks in sizes.items()}
     return found
+
+
+@cache
+def pilot_protocol() -> Block:
+    """The settings that `footing=pilot` gives every method."""
+    return _Part(**_documents("protocols")["pilot"]).settings
+
+
+def method_title(name: str) -> str:
+    return methods()[name].title or name.capitalize()
 
 
 def recipe_names() -> list[str]:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from cl_core.errors import InputError
-from orchestration.config.catalogue import Block, Recipe, benchmarks, find_recipe
+from orchestration.config.catalogue import Block, Recipe, benchmarks, find_recipe, pilot_protocol
 from orchestration.config.yaml_text import parse_yaml, read_yaml
 
 Overrides = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or `key=value` texts as on the command line."""
-PROTOCOL_KEYS = ("seed", "data.", "images.", "backbone.", "train.epochs", "train.batch_size")
+PROTOCOL_KEYS = ("seed", "data.", "images.", "backbone.", "train.epochs", "train.batch_size", "train.drop_last")
 """The keys that must agree for a fair comparison of methods. `footing` chooses whose values they take."""
 _NAMES = ("data.source", "data.label_column", "backbone.name", "backbone.weights")
 """Keys whose value is the name of a user's file or column, which may start with a bracket."""
@@ -29,7 +29,7 @@ class Layer:
     recipe: Recipe | None = None
     """The shipped recipe whose first layer it is."""
     paper_protocol: bool = False
-    """Whether it holds a paper's own protocol, which `footing=common` leaves out."""
+    """Whether it holds a paper's own protocol, which another `footing` replaces."""
     inferred: bool = False
     """Whether neither a paper nor its code states these values."""
 
@@ -97,15 +97,29 @@ def with_chosen_protocol(layers: list[Layer]) -> list[Layer]:
     if not choices:
         return layers
     choice = str(choices[-1]).strip().lower()
-    if choice not in ("paper", "common"):
-        raise InputError(f"footing is {choices[-1]!r}, but it should be 'paper' or 'common'.")
+    if choice not in ("paper", "common", "pilot"):
+        raise InputError(f"footing is {choices[-1]!r}, but it should be 'paper', 'common' or 'pilot'.")
     if not any(layer.recipe for layer in layers):
         raise InputError("footing would be ignored, because these settings extend no shipped recipe. Remove it.")
+    if choice == "pilot":
+        layers = [_under_pilot(layer) for layer in layers]
     return [
         replace(layer, values={key: value for key, value in layer.values.items() if key != "footing"})
         for layer in layers
         if not (layer.paper_protocol and choice == "common")
     ]
+
+
+def _under_pilot(layer: Layer) -> Layer:
+    """PILOT's protocol joins the benchmark's layer. It fixes no epochs or batch size, so each paper keeps its own."""
+    if layer.paper_protocol:
+        return replace(layer, values={key: value for key, value in layer.values.items() if key.startswith("train.")})
+    if not layer.recipe:
+        return layer
+    protocol = flatten(pilot_protocol())
+    if layer.recipe.needs_own_backbone:  # which was not trained on unnormalised pixels
+        del protocol["images.normalize"]
+    return replace(layer, values=layer.values | protocol)
 
 
 def override_layer(overrides: Overrides) -> Layer:

@@ -1,10 +1,11 @@
 description: "C-LN: LayerNorms per task, selected by a key (De Min et al., ICCV Workshops 2023)"
+title: C-LN
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: c-ln}
   train: {lr: 0.0025}
 paper:
-  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  images: {crop_area: 0.05, resize: short-side, centre_share: 0.875, normalize: none}
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
   train: {epochs: 5}
 benchmarks:

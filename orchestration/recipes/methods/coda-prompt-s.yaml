@@ -1,4 +1,5 @@
 description: CODA-Prompt with 20 components of 4 rows in place of 100 of 8
+title: CODA-Prompt-S
 extends: coda-prompt
 settings:
   method: {name: coda-prompt-s}

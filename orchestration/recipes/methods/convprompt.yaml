@@ -1,10 +1,12 @@
 description: "ConvPrompt: kernels per task turn shared matrices into prefixes (Roy et al., CVPR 2024)"
+title: ConvPrompt
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: convprompt}
   train: {lr: 0.0025, lr_schedule: cosine-annealing}
 paper:
-  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  data: {class_order: sorted}
+  images: {crop_area: 0.05, resize: short-side, centre_share: 0.875, normalize: none}
   train: {epochs: 10}
 benchmarks:
   cifar100:

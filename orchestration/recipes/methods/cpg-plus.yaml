@@ -1,4 +1,5 @@
 description: CPG with a drift-following Gaussian classifier, a higher learning rate and dropped patches
+title: CPG+
 extends: cpg
 published: []
 settings:  # chosen on the laptop benchmark's validation images

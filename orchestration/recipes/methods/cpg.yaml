@@ -1,4 +1,5 @@
 description: "VPT-CPG: a mixture of prompt experts with null-space updates (Lu et al., AAAI 2025)"
+title: VPT-CPG
 published: [cifar100-10, cifar100-20, cifar100-50, imagenet-r-10, imagenet-r-50, imagenet-r-100, domainnet]
 settings:
   method: {name: cpg, temperature: 28}
@@ -6,7 +7,7 @@ settings:
 paper:
   seed: 2024
   data: {class_order: shuffled}
-  images: {augment: [autoaugment-imagenet, crop], resize: stretch, centre_share: 0.875, interpolation: bilinear}
+  images: {augment: [autoaugment-imagenet, crop], autoaugment_interpolation: bilinear, resize: stretch, centre_share: 0.875, interpolation: bilinear}
   backbone: {name: vit_base_patch16_224.augreg_in21k}
   train: {epochs: 100, batch_size: 360, lr_drops: [0.4, 0.7]}  # the official code names 5 and 8 of 10, and acts one early
 benchmarks:
@@ -14,7 +15,7 @@ benchmarks:
     method: {noise: true, temperature: 3, length: 8}
     gaussian: {shrinkage: 0.01}
   cifar100:
-    images: {augment: [autoaugment-cifar10, crop], centre_share: 1, interpolation: bicubic}
+    images: {augment: [autoaugment-cifar10, crop], crop_interpolation: bicubic, centre_share: 1, interpolation: bicubic}
   imagenet-r:
     method: {temperature: 30}
   domainnet:

@@ -1,21 +1,23 @@
 description: "CPrompt: prompts and heads per task, trained to be consistent (Gao et al., CVPR 2024)"
-published: [cifar100-10, imagenet-r-10]
+title: CPrompt
+published: [cifar100-10, imagenet-r-10, domainnet-10]
 settings:
   method: {name: cprompt}
   train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4, lr_schedule: cosine-annealing}
 paper:
-  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  data: {class_order: pilot}
+  images: {resize: short-side, centre_share: 0.875, interpolation: bilinear, normalize: none}
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
   train: {batch_size: 16, epochs: 10}
 benchmarks:
   cifar100:
-    images: {normalize: imagenet}
+    images: {augment: [resize, brightness, crop, flip], normalize: imagenet}
     train: {epochs: 18}
   imagenet-r:
     method: {smoothing: 1.15, margin: 0.1}
   domainnet:
-    inferred:  # from ImageNet-R
-      method: {smoothing: 1.15, margin: 0.1}
+    method: {smoothing: 1.02, margin: 0.05}
+    train: {epochs: 15}
   core50:
     inferred:  # from CIFAR-100, with EvoPrompt's epochs for this much larger set
       train: {epochs: 5}

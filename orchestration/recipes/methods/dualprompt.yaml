@@ -1,11 +1,11 @@
 description: "DualPrompt: a general prefix, and an expert prefix per task (Wang et al., ECCV 2022)"
+title: DualPrompt
+extends: l2p-paper
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: dualprompt}
   train: {lr: 0.00375, clip_norm: 1}  # the authors' 0.03 × batch / 256, at a batch of 32
 paper:
-  images: {augment: [crop, flip], resize: stretch, centre_share: 0.875, normalize: none}
-  backbone: {name: vit_base_patch16_224.augreg_in21k}
   train: {epochs: 5}
   inferred:  # the authors give 24 images a device; this is one device, with the learning rate scaled to it
     train: {lr: 0.0028125, batch_size: 24}

@@ -1,10 +1,12 @@
 description: "EASE: adapters per task, and prototypes under all of them (Zhou et al., CVPR 2024)"
+title: EASE
 published: [cifar100-20, imagenet-r-10]
 settings:
   method: {name: ease}
   train: {optimizer: sgd, lr: 0.025, weight_decay: 5e-4, lr_schedule: cosine-annealing}
 paper:
-  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  data: {class_order: pilot}
+  images: {crop_area: 0.05, resize: short-side, centre_share: 0.875, normalize: none}
   train: {batch_size: 48}
 benchmarks:
   imagenet-r:

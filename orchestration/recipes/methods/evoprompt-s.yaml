@@ -1,4 +1,5 @@
 description: EvoPrompt with one prompt token a block in place of five
+title: EvoPrompt-S
 extends: evoprompt
 settings:
   method: {name: evoprompt-s}

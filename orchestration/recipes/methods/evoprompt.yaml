@@ -1,4 +1,5 @@
 description: "EvoPrompt: a feed-forward prompt memory, fused after each task (Kurniawan et al., AAAI 2024)"
+title: EvoPrompt
 extends: evoprompt-paper
 settings:
   method: {name: evoprompt}

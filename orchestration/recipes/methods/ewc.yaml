@@ -1,4 +1,5 @@
 description: "EWC: fine-tuning with a penalty on weights that mattered (Kirkpatrick et al., PNAS 2017)"
+title: EWC
 published: [core50]  # as EvoPrompt's paper quotes it
 settings:
   method: {name: ewc}

@@ -1,4 +1,5 @@
 description: "After HSICBO: layers on frozen features, trained by HSIC in unused directions (Li et al., AAAI 2024)"
+title: After HSICBO
 published: [imagenet-r-10]
 settings:
   method: {name: hsicbo}

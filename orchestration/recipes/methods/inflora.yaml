@@ -1,4 +1,5 @@
 description: "InfLoRA: a LoRA per task, in directions that old tasks do not use (Liang and Li, CVPR 2024)"
+title: InfLoRA
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: inflora}

@@ -1,12 +1,14 @@
 description: "LAE: live adapters and their moving average predict together (Gao et al., ICCV 2023)"
+title: LAE
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: lae}
   train: {lr: 0.0028125}
 paper:
+  data: {class_order: sorted}
   images: {resize: short-side, centre_share: 0.875, interpolation: bilinear, normalize: none}
   backbone: {name: vit_base_patch16_224.orig_in21k}
-  train: {batch_size: 24}
+  train: {batch_size: 24, drop_last: true}
 benchmarks:
   cifar100:
     train: {epochs: 5}

@@ -1,10 +1,12 @@
 description: "LGCL: DualPrompt guided by CLIP's features of the class names (Khan et al., ICCV 2023)"
+title: LGCL
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: lgcl, start: wide}
   train: {lr: 0.00375, clip_norm: 1}  # DualPrompt's, at a batch of 32
 paper:
-  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  data: {class_order: sorted}
+  images: {crop_area: 0.05, resize: short-side, centre_share: 0.875, normalize: none}
   backbone: {name: vit_base_patch16_224.orig_in21k}
   train: {lr: 0.0028125, batch_size: 24, epochs: 5}
 benchmarks:

@@ -1,4 +1,5 @@
 description: The frozen backbone with a head per task
+title: Linear probe
 extends: evoprompt-paper  # which reports it as LP-seq. Its official code also trains the final LayerNorm
 published: [cifar100-5, cifar100-10, cifar100-20, imagenet-r-5, imagenet-r-10, imagenet-r-20]
 settings:

@@ -1,4 +1,5 @@
 description: "LwF: fine-tuning that distils the old heads' answers (Li and Hoiem, ECCV 2016)"
+title: LwF
 published: [core50]  # as EvoPrompt's paper quotes it
 settings:
   method: {name: lwf}

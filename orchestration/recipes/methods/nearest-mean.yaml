@@ -1,4 +1,5 @@
 description: Nearest class mean on the frozen backbone; nothing trains
+title: Nearest mean
 extends: evoprompt-paper  # which reports it as NME-seq
 settings:
   method: {name: nearest-mean}

@@ -1,10 +1,11 @@
 description: "OVOR: one prefix, and heads that reject made-up outliers (Huang et al., ICLR 2024)"
+title: OVOR
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: ovor}
   train: {lr: 0.001, lr_schedule: cosine-lagged}
 paper:
-  images: {resize: stretch, centre_share: 0.875, normalize: none}
+  images: {resize: short-side, centre_share: 0.875, interpolation: bilinear, normalize: none}
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
 benchmarks:
   cifar100:

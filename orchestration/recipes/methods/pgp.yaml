@@ -1,10 +1,12 @@
 description: "PGP: DualPrompt with gradients projected away from old tasks' queries (Qiao et al., ICLR 2024)"
-published: [cifar100-10, imagenet-r-10]
+title: DualPrompt-PGP
+published: [cifar100-10, cifar100-20, imagenet-r-10]
 settings:
   method: {name: pgp, start: wide, directions: official}
   train: {lr: 0.00375, clip_norm: 1}  # DualPrompt's, at a batch of 32
 paper:
-  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  data: {class_order: sorted}
+  images: {crop_area: 0.05, resize: short-side, centre_share: 0.875, normalize: none}
   backbone: {name: vit_base_patch16_224.orig_in21k}
   train: {lr: 0.0028125, batch_size: 24}
 benchmarks:

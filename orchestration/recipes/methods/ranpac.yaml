@@ -1,25 +1,23 @@
 description: "RanPAC: adapters for the first task, then ridge regression on a random layer (McDonnell et al., NeurIPS 2023)"
-published: [cifar100-10, imagenet-r-10]
+title: RanPAC
+extends: ranpac-paper
 settings:
   method: {name: ranpac}
   train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4, lr_schedule: cosine-annealing}
 paper:
-  images: {normalize: none}
   train: {batch_size: 48}
 benchmarks:
   imagenet-r:
-    backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
     inferred:  # PILOT's, since the authors tune scales and shifts here, and no adapters
       train: {lr: 0.05, weight_decay: 0.005, batch_size: 16, epochs: 10}
   domainnet:
     inferred:  # from CIFAR-100
       train: {epochs: 20}
   core50:
-    inferred:  # from CIFAR-100, with EvoPrompt's epochs for this much larger set
-      train: {epochs: 5}
+    train: {epochs: 20}
   cifar100-laptop: {train: {lr_drops: []}}
-  digits: {method: {width: 2000}, train: {lr_drops: []}, classifier: own}
+  digits: {method: {width: 2000}, train: {lr_drops: []}}
   grocery: &suite {train: {lr: 0.0033}}  # chosen on validation images
   gtsrb: *suite
   omniglot: *suite
-  custom: {train: {lr_drops: []}, classifier: own}
+  custom: {train: {lr_drops: []}}

@@ -1,10 +1,11 @@
 description: "S-iPrompts: a prompt and a head per task, chosen by k-means (Wang et al., NeurIPS 2022)"
+title: S-iPrompts
 published: [core50]
 settings:
   method: {name: s-iprompts}
   train: {optimizer: sgd, lr: 0.01, weight_decay: 2e-4, lr_schedule: cosine-annealing}
 paper:
-  images: {resize: short-side, centre_share: 0.875, normalize: imagenet}
+  images: {resize: short-side, centre_share: 0.875, interpolation: bilinear, normalize: imagenet}
   backbone: {name: vit_base_patch16_224.augreg_in21k_ft_in1k}
   inferred:  # only S-liPrompts has released settings, for CORe50
     train: {epochs: 20, batch_size: 128}

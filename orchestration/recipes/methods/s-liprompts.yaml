@@ -1,4 +1,5 @@
 description: "S-liPrompts: S-iPrompts in CLIP, with a text prompt per task (Wang et al., NeurIPS 2022)"
+title: S-liPrompts
 extends: s-iprompts
 settings:
   method: {name: s-liprompts}

@@ -1,16 +1,17 @@
 description: "SLCA: slow fine-tuning, then classifier alignment (Zhang et al., ICCV 2023)"
+title: SLCA
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: slca}
   train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4}
 paper:
-  images: {resize: short-side, centre_share: 0.875, normalize: imagenet}
+  data: {class_order: pilot}
+  images: {crop_interpolation: bicubic, resize: short-side, centre_share: 0.875, normalize: imagenet}
   train: {lr_drops: [0.8]}
 benchmarks:
   cifar100:
+    images: {augment: [crop, flip, brightness], normalize: cifar100}
     train: {lr_drops: [0.9]}
-    inferred:  # the nearest to CIFAR-100's own mean and deviation, which the authors use
-      images: {normalize: imagenet}
   domainnet:
     inferred:  # from ImageNet-R
       train: {epochs: 50}

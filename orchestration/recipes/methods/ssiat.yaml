@@ -1,10 +1,12 @@
 description: "SSIAT: adapters that keep training, with shifted class means (Tan et al., CVPR 2024)"
+title: SSIAT
 published: [cifar100-10, imagenet-r-10]
 settings:
   method: {name: ssiat}
   train: {optimizer: sgd, lr: 0.01, weight_decay: 5e-4, lr_schedule: cosine-annealing}
 paper:
-  images: {resize: short-side, centre_share: 0.875, normalize: none}
+  data: {class_order: pilot}
+  images: {crop_area: 0.05, resize: short-side, centre_share: 0.875, normalize: none}
   train: {batch_size: 48}
 benchmarks:
   imagenet-r:

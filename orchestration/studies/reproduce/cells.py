@@ -11,7 +11,6 @@ from orchestration.storage.study_types import Cell
 from orchestration.studies.reproduce.papers import Item, Row
 from orchestration.studies.trial import folder_name
 
-SEEDS = 3
 _OTHER_FORMULA = (
     "Forgetting has no gap where it is from EvoPrompt's paper. Those values seem to follow the official code, which "
     "computes ((T − 1)·F − the last task's accuracy) / (T + 2) and not the F that the paper defines."
@@ -48,7 +47,7 @@ def plan_cells(item: Item, own: Layer, seeds: list[Any] | None) -> list[Cell]:
         settings = explicit_values(layers)
         chosen = [
             resolve([Layer(settings | {"seed": seed})]).seed
-            for seed in seeds or range(config.seed, config.seed + SEEDS)
+            for seed in seeds or range(config.seed, config.seed + item.seeds)
         ]
         runs = {folder_name(f"{name},seed={seed}"): seed for seed in chosen}
         cells.append(Cell(name=name, settings=settings, runs=runs))
@@ -57,11 +56,12 @@ def plan_cells(item: Item, own: Layer, seeds: list[Any] | None) -> list[Cell]:
 
 def comparison(item: Item, results: dict[str, list[dict[str, Any]]], changed: list[str]) -> Table:
     """Ours beside the published figures. `results` holds each cell's finished runs."""
-    published = any(row.published for row in item.rows)
+    printed = [figures for row in item.rows for figures in row.published.values()]
+    published = [any(len(figures) > position for figures in printed) for position in range(2)]
     headings, rows = ["row", "benchmark", "seeds"], []
-    comparable = [True, any(row.forgetting_comparable for row in item.rows)]
-    for title, has_gap in zip(("accuracy", "forgetting"), comparable, strict=True):
-        headings += [title, *([f"published {title}"] if published else []), *(["gap"] if published and has_gap else [])]
+    comparable = [published[0], published[1] and any(row.forgetting_comparable for row in item.rows)]
+    for title, is_published, has_gap in zip(("accuracy", "forgetting"), published, comparable, strict=True):
+        headings += [title, *([f"published {title}"] if is_published else []), *(["gap"] if has_gap else [])]
     for benchmark in item.benchmarks:
         for row in item.rows:
             runs = results.get(cell_name(row, benchmark), []) if row.method else []
@@ -69,15 +69,15 @@ def comparison(item: Item, results: dict[str, list[dict[str, Any]]], changed: li
             for position, metric in enumerate(item.metrics):
                 ours = [run[metric] for run in runs if run[metric] is not None]
                 theirs = [*row.published.get(benchmark, []), "-", "-"][position]
-                cells += [mean_and_deviation(ours), *([theirs] if published else [])]
+                cells += [mean_and_deviation(ours), *([theirs] if published[position] else [])]
                 has_gap = bool(ours) and theirs != "-" and (position == 0 or row.forgetting_comparable)
-                if published and comparable[position]:
+                if comparable[position]:
                     cells.append(f"{fmean(ours) - float(theirs.split()[0]):+.2f}" if has_gap else "-")
             if row.method or benchmark in row.published:
                 rows.append(cells)
     caption = "Percent: the mean ± the deviation over seeds, measured here unless marked as published."
-    if published and not all(row.forgetting_comparable for row in item.rows):
+    if published[1] and not all(row.forgetting_comparable for row in item.rows):
         caption += f" {_OTHER_FORMULA}"
-    if published and changed:
+    if printed and changed:
         caption += f" These runs have their own {', '.join(changed)}."
     return Table(item.name, item.title, caption, headings, rows)

@@ -10,6 +10,7 @@ from cl_core.errors import InputError
 from orchestration.config.yaml_text import read_yaml
 
 LAPTOP = "cifar100-laptop"
+_SEEDS = 3
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Row:
     """By benchmark: the accuracy and, if given, the forgetting, as printed."""
     forgetting_comparable: bool
 
+    def on_laptop(self) -> "Row":
+        """Without its figures, and without the overrides that give it a paper's pixels and class order."""
+        kept = [override for override in self.overrides if not override.startswith(("images.", "data.class_order"))]
+        return replace(self, overrides=kept, published={})
+
 
 @dataclass(frozen=True)
 class Item:
@@ -31,6 +37,8 @@ class Item:
     rows: list[Row]
     metrics: list[str]
     """The keys of the results that the paper calls accuracy and forgetting."""
+    seeds: int
+    """How many runs a cell has, unless the user names seeds."""
 
     def select(self, rows: Sequence[str], benchmarks: Sequence[str], laptop: bool) -> "Item":
         by_name = {row.name: row for row in self.rows}
@@ -38,7 +46,7 @@ class Item:
         if laptop and benchmarks:
             raise InputError("--laptop replaces the benchmarks, so --benchmarks would be ignored. Remove one of them.")
         if laptop:
-            return replace(self, benchmarks=[LAPTOP], rows=[replace(row, published={}) for row in chosen if row.method])
+            return replace(self, benchmarks=[LAPTOP], rows=[row.on_laptop() for row in chosen if row.method])
         named = [_match(name, self.benchmarks, f"a benchmark of {self.name}") for name in benchmarks]
         return replace(self, benchmarks=named or self.benchmarks, rows=chosen)
 
@@ -50,7 +58,8 @@ def all_items() -> dict[str, Item]:
         for key, item in paper["items"].items():
             rows = [_row(name, cells, item, paper) for name, cells in item["rows"].items()]
             name = f"{file.stem}-{key}"
-            items[name] = Item(name, item["title"], item["benchmarks"], rows, paper["metrics"])
+            seeds = int(paper.get("seeds", _SEEDS))
+            items[name] = Item(name, item["title"], item["benchmarks"], rows, paper["metrics"], seeds)
     return items
 
 
@@ -64,7 +73,8 @@ def _row(name: str, cells: list[str], item: dict[str, Any], paper: dict[str, Any
     published = {
         benchmark: cell.split(" / ") for benchmark, cell in zip(item["benchmarks"], cells, strict=False) if cell
     }
-    comparable = paper["other_forgetting"] != "all" and name not in paper["other_forgetting"]
+    other_forgetting = paper.get("other_forgetting", [])
+    comparable = other_forgetting != "all" and name not in other_forgetting
     return Row(name, method or None, [*overrides, *item.get("overrides", [])], published, comparable)
 
 

@@ -16,7 +16,8 @@ from cl_core.methods.adapters.inflora import extended, free_directions
 from cl_core.methods.adapters.ranpac import PENALTIES, held_out_errors
 from cl_core.training.sequence import Listener, Next
 from tests.cl_core.methods.rival_runs import IMAGES, copied, features_of, images_of, plain_features, scramble, started
-from tests.tiny import KeepEverySnapshot, assert_identical
+from tests.shallow import shallow
+from tests.tiny import KeepEverySnapshot, assert_identical, learned, tiny_config
 
 
 def cos(a, b):
@@ -178,6 +179,23 @@ def test_ranpac_is_one_ridge_fit_to_all_tasks_under_the_first_tasks_adapters(dom
     ridge = Ridge(method.report().metrics["ridge_penalty"], fit_intercept=False, solver="svd").fit(hidden, targets)
     expected = torch.tensor(ridge.predict((first @ method.projection).relu()))
     assert_close(method.scores(first) * 0.1, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [0, 30])
+def test_ranpac_without_adapters_is_a_ridge_fit_to_the_pretrained_features(width):
+    config = tiny_config(shallow() | {"train.precision": "float64", "method.width": width}, "ranpac-no-adapters/digits")
+    learner = learned(config)
+    method, batches = learner.model.method, [images_of(learner, task) for task in range(3)]
+    assert (learner.progress.steps, learner.model.trained_parameters) == ([0, 0, 0], 0)
+
+    features = plain_features(method.backbone.vit, torch.cat([batch.images for batch in batches]))
+    hidden = features.mm(method.projection).relu() if width else features
+    targets = F.one_hot(torch.cat([batch.labels for batch in batches]))
+    ridge = Ridge(method.report().metrics["ridge_penalty"], fit_intercept=False, solver="svd").fit(hidden, targets)
+    assert_close(method.scores(features) * 0.1, torch.tensor(ridge.predict(hidden)), rtol=1e-4, atol=1e-4)
+
+    learner.model.remove_classes([1])
+    assert method.scores(features).isfinite().all(0).tolist() == [True, False, True, True, True, True]
 
 
 def test_ranpac_takes_the_penalty_with_the_least_held_out_error(monkeypatch):

@@ -82,6 +82,25 @@ def test_the_common_footing_keeps_the_method_s_rate_and_the_user_s_overrides():
     assert (config.train.lr, config.train.epochs, config.train.batch_size) == (0.005, 3, 128)
 
 
+@pytest.mark.parametrize("method", ["l2p", "evoprompt", "sd-lora", "slca"])
+def test_pilots_footing_replaces_checkpoint_pixels_and_class_order_and_keeps_the_training(method):
+    own, pilot, other = (
+        load_config(f"{name}/imagenet-r-10", [f"footing={choice}"])
+        for name, choice in ((method, "paper"), (method, "pilot"), ("cpg", "pilot"))
+    )
+    assert (pilot.data, pilot.images, pilot.backbone) == (other.data, other.images, other.backbone)
+    assert (pilot.data.class_order, pilot.data.class_order_seed, pilot.images.normalize) == ("pilot", None, "none")
+    assert pilot.backbone.name == "vit_base_patch16_224.augreg_in21k_ft_in1k"
+    assert (pilot.train, pilot.method) == (own.train, own.method)
+
+
+def test_pilots_footing_yields_to_a_required_backbone_and_to_the_user():
+    config = load_config("clip-cpg/cifar100-10", ["data.class_order=sorted", "footing=pilot"])
+    assert config.backbone.name.startswith("open_clip:")
+    assert (config.images.normalize, config.images.centre_share) == ("backbone", 0.875)
+    assert config.data.class_order == "sorted"
+
+
 def test_the_footing_cannot_be_swept():
     with pytest.raises(InputError, match="cannot be swept"):
         orchestration.sweep("cpg/digits", grid={"footing": ["paper", "common"]}, no_ray=True)

@@ -86,7 +86,7 @@ def test_text_takes_the_type_of_its_setting():
         ("data.tasks=0", "data.tasks is '0', but it should be greater than 0 or 'auto'"),
         ("images.augment=blur", "'crop'"),
         ("method.name=cpq", "Did you mean cpg?"),
-        ("footing=fair", "should be 'paper' or 'common'"),
+        ("footing=fair", "should be 'paper', 'common' or 'pilot'"),
     ],
 )
 def test_a_wrong_override_gets_one_message(overrides, message):

@@ -4,6 +4,7 @@ from statistics import fmean
 import pytest
 
 import orchestration
+from cl_core.models.backbone import Backbone
 from orchestration import InputError
 from orchestration.config.layers import Layer
 from orchestration.studies.reproduce.cells import cell_name, comparison, plan_cells
@@ -27,11 +28,11 @@ def reproduce(item, **arguments):
 
 
 @pytest.mark.parametrize("name", all_items())
-def test_every_cell_of_every_table_is_a_valid_recipe_with_three_seeds(name):
+def test_every_cell_of_every_table_is_a_valid_recipe_with_its_papers_seeds(name):
     item = find_item(name)
-    cells = plan_cells(item, Layer({}), None)
+    cells, seeds = plan_cells(item, Layer({}), None), 3 if name.startswith(("cpg", "evoprompt")) else 1
     assert {cell.name for cell in cells} == {cell_name(r, b) for r in item.rows for b in item.benchmarks}
-    assert len({run for cell in cells for run in cell.runs}) == 3 * len(cells) > 0
+    assert len({run for cell in cells for run in cell.runs}) == seeds * len(cells) > 0
     assert len({json.dumps(cell.settings, sort_keys=True) for cell in cells}) == len(cells)
 
 
@@ -53,6 +54,22 @@ def test_ours_stands_beside_the_published_figure_and_tables_share_their_runs(run
         row[:3] for row in orchestration.resume("paper-tables")["rows"]
     ]
     assert orchestration.status()[0]["position"] == "4 of 4 trials"
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_one_pass_over_the_images_serves_all_of_ranpacs_untrained_rows(monkeypatch, tmp_path):
+    monkeypatch.setenv("PERENNIAL_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("cl_core.models.cpu_kernels.NARROWEST", 0)  # the cache passes over so narrow a backbone
+    passed, run_blocks = [], Backbone._run_blocks
+    monkeypatch.setattr(Backbone, "_run_blocks", lambda *own: passed.append(len(own[1])) or run_blocks(*own))
+
+    *narrow, wide = (row.name for row in find_item("ranpac-untrained").rows)
+    table = orchestration.reproduce("ranpac-untrained", SMALL, rows=narrow, no_ray=True)
+    orchestration.reproduce("ranpac-untrained", SMALL | {"method.width": 20}, rows=[wide], no_ray=True)
+
+    assert sum(passed) == 6 * (7 + 5)
+    assert table["headings"] == ["row", "benchmark", "seeds", "accuracy", "published accuracy", "gap", "forgetting"]
+    assert [row[4] for row in table["rows"]] == ["-", "83.4", "87.0"]
 
 
 def test_evoprompts_forgetting_gets_a_note_and_no_gap():
