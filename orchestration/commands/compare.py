@@ -11,6 +11,7 @@ from orchestration.config.layers import Layer, Overrides, override_layer
 from orchestration.config.resolve import require_paths, resolve
 from orchestration.config.values import as_list
 from orchestration.execute import Executor
+from orchestration.reporting.columns import chosen_columns
 from orchestration.storage.store import Location
 from orchestration.studies.compare.entries import MOST_LEARNING_RATES, benchmark_of, label_of, plan_entries
 from orchestration.studies.plans import ComparePlan, SearchInput
@@ -23,6 +24,7 @@ def compare(
     benchmark: str | None = None,
     seeds: Sequence[int | str] | None = None,
     baseline: str | None = None,
+    columns: Sequence[str] | None = None,
     budget: int | None = None,
     search: SearchInput | None = None,
     name: str | None = None,
@@ -34,9 +36,11 @@ def compare(
     """Train each recipe with each seed, and write one table and report.
 
     Under a name that was used before, recipes and seeds are added, and only missing runs are trained. `budget` tries
-    so many learning rates for each recipe on validation images first, and `search` the points of a space.
+    so many learning rates for each recipe on validation images first, and `search` the points of a space. `columns`
+    are those of the LaTeX table.
 
-    Returns the table's `headings` and `rows`, the figures of each of the `runs`, and what a search has `chosen`.
+    Returns the table's `headings`, `rows` and `latex`, the figures of each of the `runs`, and what a search has
+    `chosen`.
     """
     recipes = [recipes] if isinstance(recipes, str | os.PathLike) else list(recipes)
     own = override_layer(overrides)
@@ -56,6 +60,7 @@ def compare(
         entries=plan_entries(recipes, own, budget, search, benchmark),
         seeds=[resolve([Layer({"seed": seed})]).seed for seed in asked],
         baseline=baseline and label_of(baseline),
+        columns=None if columns is None else chosen_columns(as_list("columns", columns)),
         overwrite=overwrite,
     )
     if name is None:

@@ -8,22 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestration.console import latex
+
 Rows = Sequence[Sequence[str]]
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # or it would be an argument of the line break before it
-    "*": "{*}",
-    "±": r"$\pm$",
-    "η": r"$\eta$",
-    "−": "$-$",
-    "\n": " ",
-}
 
 
 def markdown_text(text: str) -> str:
@@ -49,11 +36,7 @@ def csv_table(headings: Sequence[str], rows: Rows) -> str:
 
 
 def latex_table(headings: Sequence[str], rows: Rows) -> str:
-    head, *body = [
-        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in (headings, *rows)
-    ]
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}", r"\hline", head, r"\hline", *body, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+    return latex.tabular([list(map(latex.text, row)) for row in (headings, *rows)])
 
 
 def show_value(value: Any) -> str:

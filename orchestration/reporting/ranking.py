@@ -5,20 +5,23 @@ from statistics import fmean
 from typing import Any
 
 from cl_core.errors import InputError
+from orchestration.console import latex
 from orchestration.console.formats import show_values
+from orchestration.reporting.columns import COLUMNS, SCORES, Column
+from orchestration.reporting.protocol import describe_protocol
 from orchestration.reporting.tables import Table, mean_and_deviation
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import read_prediction_seconds, read_progress, read_results, trial_folder
 from orchestration.storage.record_types import ComparisonRecord
 
 Figures = dict[str, Any]
-_SCORES = ("final_accuracy", "average_incremental_accuracy", "forgetting")
 _COSTS = {
-    "trained parameters (thousands)": ("trained_parameters", 1e-3),
-    "stored state (MB)": ("state_bytes", 1e-6),
-    "training (s)": ("training_seconds", 1),
-    "prediction (ms/image)": ("prediction_seconds_per_image", 1e3),
+    "trained_parameters": ("trained_parameters", 1e-3),
+    "stored_state": ("state_bytes", 1e-6),
+    "training_time": ("training_seconds", 1),
+    "prediction_time": ("prediction_seconds_per_image", 1e3),
 }
+_ON_COMMON_SEEDS = "on_common_seeds"
 
 
 class Ranking:
@@ -26,12 +29,14 @@ class Ranking:
         self.record = record
         self._folders: dict[str, list[Folder]] = {entry.label: [] for entry in record.entries}
         self._runs: dict[str, dict[int, Figures]] = {entry.label: {} for entry in record.entries}
+        self._tasks = 0
         for trial in record.trials:
             if not trial.values["search"]:
                 recipe, seed, folder = trial.values["recipe"], trial.values["seed"], trial_folder(root, trial.name)
                 self._folders[recipe].append(folder)
                 with suppress(InputError):  # the report's notes name a damaged run
                     if results := read_results(folder):
+                        self._tasks = len(results["tasks"])
                         self._runs[recipe][seed] = {"recipe": recipe, "seed": seed, **_figures(results, folder)}
         seeds = [set(runs) for runs in self._runs.values() if runs]
         self._common = sorted(set.intersection(*seeds)) if seeds else []
@@ -55,24 +60,57 @@ class Ranking:
         return [self.table(), *([search] if rows else [])]
 
     def table(self) -> Table:
-        baseline, common = self.record.baseline, ", ".join(map(str, self._common))
-        on_common = [f"accuracy on seed {common}"] if self._is_uneven and common else []
-        headings = ["recipe", "seeds", *on_common, "final accuracy", "average incremental accuracy", "forgetting"]
-        headings += [f"accuracy − {baseline}", f"forgetting − {baseline}", *_COSTS]
-        rows = []
-        for recipe in self._order:
-            runs = self._runs[recipe].values()
-            rows.append(
-                [
-                    recipe,
-                    str(len(runs)),
-                    *(f"{self._merit(recipe):.2f}" if runs else "-" for _ in on_common),
-                    *(mean_and_deviation(run[score] for run in runs) for score in _SCORES),
-                    *(self._paired_difference(recipe, score) for score in ("final_accuracy", "forgetting")),
-                    *(_mean([run[key] for run in runs], unit) for key, unit in _COSTS.values()),
-                ]
-            )
-        return Table("comparison", "Comparison", self._caption(), headings, rows)
+        columns, cells = self._columns(), [self._cells(recipe) for recipe in self._order]
+        headings = ["recipe", *(column.heading.format(self.record.baseline) for column in columns.values())]
+        rows = [[recipe, *(own[key] for key in columns)] for recipe, own in zip(self._order, cells, strict=True)]
+        return Table("comparison", "Comparison", self._caption(), headings, rows, self._latex(cells))
+
+    def _columns(self) -> dict[str, Column]:
+        if not (self._is_uneven and self._common):
+            return COLUMNS
+        seeds = ", ".join(map(str, self._common))
+        on_common = Column(f"accuracy on seed {seeds}", f"Acc., seed {seeds} ↑", max)
+        return {"seeds": COLUMNS["seeds"], _ON_COMMON_SEEDS: on_common} | COLUMNS
+
+    def _cells(self, recipe: str) -> dict[str, str]:
+        runs = self._runs[recipe].values()
+        return {
+            "seeds": str(len(runs)),
+            _ON_COMMON_SEEDS: f"{self._merit(recipe):.2f}" if runs else "-",
+            **{score: mean_and_deviation(run[score] for run in runs) for score in SCORES},
+            "accuracy_difference": self._paired_difference(recipe, "final_accuracy"),
+            "forgetting_difference": self._paired_difference(recipe, "forgetting"),
+            **{name: _mean([run[key] for run in runs], unit) for name, (key, unit) in _COSTS.items()},
+        }
+
+    def _latex(self, cells: list[dict[str, str]]) -> str:
+        """The chosen columns, under the methods' names as papers print them."""
+        names, columns = {entry.label: entry.shown() for entry in self.record.entries}, self._columns()
+        keys = [key for key in ("seeds", _ON_COMMON_SEEDS) if self._is_uneven and key in columns]
+        keys += [key for key in self.record.columns or SCORES if key not in keys and key in columns]
+        by_column = [["Method", *(latex.text(names[recipe]) for recipe in self._order)]]
+        for key in keys:
+            column, own = columns[key], [row[key] for row in cells]
+            # Means over different seeds do not say which is best.
+            best = set() if self._is_uneven and key in SCORES else _best(own, column)
+            heading = latex.text(column.in_paper.format(names[self.record.baseline]))
+            by_column.append([heading, *(latex.figure(cell, bold=cell in best) for cell in own)])
+        caption = f"{describe_protocol(self.record.entries, self._tasks)} {self._reading(keys)}"
+        return latex.floating_table(list(zip(*by_column, strict=True)), caption, "tab:comparison")
+
+    def _reading(self, keys: list[str]) -> str:
+        """How to read the LaTeX table's figures."""
+        seeds, spread = ", ".join(map(str, self._common)), "the mean ± the sample deviation over"
+        over = f"{spread} seeds {seeds}" if len(self._common) > 1 else f"one run, with seed {seeds}"
+        over = f"{spread} seeds, which differ between methods" if self._is_uneven else over
+        budget = self.record.entries[0].budget
+        sentences = [
+            (budget, f"Each method could try {budget} settings on validation images."),
+            (True, f"Accuracy and forgetting are in percent: {over}."),
+            (any(key.endswith("_difference") for key in keys), "Differences are taken seed by seed."),
+            (len(self._order) > 1, "The best is in bold."),
+        ]
+        return " ".join(sentence for applies, sentence in sentences if applies)
 
     def _caption(self) -> str:
         sentences = [
@@ -106,7 +144,7 @@ class Ranking:
 def _figures(results: dict[str, Any], folder: Folder) -> Figures:
     seconds = sum(results["seconds"]) - read_progress(folder)["evaluation_seconds"]
     return {
-        **{key: results[key] for key in (*_SCORES, "trained_parameters", "state_bytes")},
+        **{key: results[key] for key in (*SCORES, "trained_parameters", "state_bytes")},
         "training_seconds": seconds * results["workers"],
         "prediction_seconds_per_image": read_prediction_seconds(folder),
     }
@@ -115,3 +153,12 @@ def _figures(results: dict[str, Any], folder: Folder) -> Figures:
 def _mean(values: list[float | None], unit: float) -> str:
     found = [value for value in values if value is not None]
     return f"{fmean(found) * unit:.2f}" if found else "-"
+
+
+def _best(cells: list[str], column: Column) -> set[str]:
+    """The cells whose mean is the best as printed. A lone figure has nothing to beat."""
+    means = [(cell, float(cell.split()[0])) for cell in cells if cell != "-"]
+    if column.best is None or len(means) < 2:
+        return set()
+    best = column.best(mean for _, mean in means)
+    return {cell for cell, mean in means if mean == best}

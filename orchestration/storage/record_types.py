@@ -106,6 +106,8 @@ class ComparisonRecord(_RecordWithTrials):
     entries: list[Entry]
     baseline: str
     """The label of the entry that differences are taken from."""
+    columns: list[str] | None = None
+    """Those of the LaTeX table, if the user has chosen any."""
 
     def common_seeds(self) -> list[int]:
         return [seed for seed in self.entries[0].seeds if all(seed in entry.seeds for entry in self.entries)]

@@ -63,6 +63,8 @@ class Entry(Stored):
     """One recipe of a comparison."""
 
     label: str
+    title: str | None = None
+    """A shipped method's name in a paper's table."""
     settings: Values
     needs_own_backbone: bool
     """Whether it exists only on one backbone, as CLIP's methods do."""
@@ -73,3 +75,6 @@ class Entry(Stored):
     rounds: list[list[Values]] = Field(default=[])
     """The points that its search has proposed so far."""
     chosen: Values | None = None
+
+    def shown(self) -> str:
+        return self.title or self.label

@@ -81,6 +81,7 @@ class ComparePlan(_Plan):
     entries: list[Entry]
     seeds: list[int]
     baseline: str | None = None
+    columns: list[str] | None = None
 
     def labels(self) -> list[str]:
         return [entry.label for entry in self.entries]

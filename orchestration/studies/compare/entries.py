@@ -8,8 +8,8 @@ from pathlib import Path
 
 from cl_core.errors import InputError
 from cl_core.methods import built_in_name, find_method
-from orchestration.config.catalogue import Recipe, benchmarks, find_recipe, methods
-from orchestration.config.layers import Layer, flatten, plain_key, recipe_layers, shipped_layers
+from orchestration.config.catalogue import Recipe, benchmarks, find_recipe, method_title, methods
+from orchestration.config.layers import Layer, plain_key, recipe_layers, shipped_layers
 from orchestration.config.resolve import explicit_values, known_fields, resolve
 from orchestration.config.schema import Config
 from orchestration.config.yaml_text import read_yaml
@@ -43,11 +43,13 @@ def plan_entries(
         searches, budget = _searches(search, stacks, configs, own)
     else:
         searches = {label: _learning_rates(config, budget) for label, config in configs.items() if budget}
+    shipped = {label_of(recipe) for recipe in recipes if not (_is_class(recipe) or _is_file(recipe))}
     return [
         Entry(
             label=label,
+            title=method_title(label) if label in shipped else None,
             settings=explicit_values(layers),
-            needs_own_backbone=_requires_backbone(layers),
+            needs_own_backbone=bool(layers[0].recipe and layers[0].recipe.needs_own_backbone),
             budget=budget or 0,
             search=searches.get(label),
         )
@@ -57,8 +59,9 @@ def plan_entries(
 
 def label_of(recipe: RecipeName) -> str:
     """A method's, a class's or a file's name. A run's `config.yaml` and a sweep's `best.yaml` take its name."""
-    if os.path.isfile(file := os.path.expanduser(recipe)):  # noqa: PTH111, PTH113 (pathlib raises)
-        return Path(file).absolute().parent.name if Path(file).stem in ("config", "best") else Path(file).stem
+    if _is_file(recipe):
+        file = Path(recipe).expanduser().absolute()
+        return file.parent.name if file.stem in ("config", "best") else file.stem
     if _is_class(recipe):
         return os.fspath(recipe).rpartition(":")[2]
     return os.fspath(recipe).strip().lower().replace("\\", "/").partition("/")[0]
@@ -68,6 +71,10 @@ def benchmark_of(recipes: Sequence[RecipeName]) -> str | None:
     """That of the first recipe that has one."""
     shipped = (recipe_layers(recipe)[0].recipe for recipe in recipes if not _is_method(recipe))
     return next((found.benchmark.name for found in shipped if found), None)
+
+
+def _is_file(recipe: RecipeName) -> bool:
+    return os.path.isfile(os.path.expanduser(recipe))  # noqa: PTH111, PTH113 (pathlib raises)
 
 
 def _is_method(recipe: RecipeName) -> bool:
@@ -113,11 +120,6 @@ def _applicable(layers: list[Layer], own: Layer) -> Layer:
     known = {key: value for key, value in own.values.items() if key in fields or not key.startswith("method.")}
     ignored = resolve([*layers, Layer(known)]).all_ignored()
     return replace(own, values={key: value for key, value in known.items() if key not in ignored})
-
-
-def _requires_backbone(layers: list[Layer]) -> bool:
-    parts = layers[0].recipe.lineage if layers[0].recipe else []
-    return any("backbone." in key for part in parts for key in flatten(part.requires))
 
 
 def _learning_rates(config: Config, budget: int) -> Search:

@@ -35,6 +35,7 @@ def planned_record(stored: ComparisonRecord | None, plan: ComparePlan) -> Compar
     _require_fair(sorted(entries.values(), key=lambda entry: entry.label in plan.labels()))
     record = stored.model_copy() if stored else ComparisonRecord.new(**current_origin(), entries=[], baseline=baseline)
     record.entries, record.baseline = list(entries.values()), baseline
+    record.columns = plan.columns or record.columns
     record.config = nest({key: value for key, value in shared_settings(plan.entries[0]).items() if key != "seed"})
     return record
 

@@ -100,6 +100,21 @@ def test_recipes_and_seeds_are_added_and_uneven_seeds_are_ranked_on_the_common_o
     assert trained(capsys) == {"linear-probe,seed=2"}
 
 
+def test_the_latex_table_keeps_its_chosen_columns_and_a_file_keeps_its_own_name(capsys):
+    Path("l2p.yaml").write_text("extends: nearest-mean/digits")
+    compare(["simplecil/digits", "l2p.yaml"])
+    capsys.readouterr()
+    latex = compare(["simplecil/digits"], columns=["Stored state", "seeds"])["latex"]
+    assert not trained(capsys)
+    assert [line.split(" & ")[::2] for line in latex.splitlines() if " & " in line] == [
+        ["Method", r"Seeds \\"],
+        ["SimpleCIL", r"1 \\"],
+        ["l2p", r"1 \\"],
+    ]
+    assert "in 2 tasks" in latex
+    assert orchestration.report("c").with_name("comparison.tex").read_text() == latex
+
+
 def test_what_would_change_a_comparison_is_refused_and_one_recipe_can_be_redone_or_deleted(capsys):
     compare(PAIR)
     before = stored_files()
@@ -222,6 +237,9 @@ def test_on_a_papers_benchmark_data_and_backbone_are_shared_and_training_is_each
         (PAIR, {"seed": 1}, {"seeds": [2]}, "given twice"),
         (PAIR, {}, {"seeds": ["x"]}, "seed is 'x'"),
         (PAIR, {}, {"baseline": "cpg"}, "the recipes are linear-probe, nearest-mean"),
+        (PAIR, {}, {"columns": ["forgeting"]}, "Did you mean forgetting"),
+        (PAIR, {}, {"columns": ["seeds", "Seeds"]}, "seeds twice"),
+        (PAIR, {}, {"columns": []}, "--columns is empty"),
         (PAIR, {}, {"budget": 0}, "from 2 to"),
         (PAIR, {}, {"search": {"space": {"data.validation": [0.1, 0.2]}}}, "cannot search data.validation"),
         (PAIR, {}, {"search": {"space": {"method.eta": [1, 0.5]}}}, "none of these recipes"),
