@@ -1,4 +1,4 @@
-"""Run a table or figure of either paper, and print our figures beside the published ones.
+"""Run a table or figure of a paper, and print our figures beside the published ones.
 
 With no argument, it lists them. Only the runs that are missing are trained, so repeat the command to resume.
 """

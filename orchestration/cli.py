@@ -53,6 +53,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     compare.add_argument("--baseline", metavar="RECIPE", help="take differences from this one (default: the first)")
     compare.add_argument("--budget", type=int, metavar="N", help="first try N learning rates each, on validation data")
     compare.add_argument("--search", metavar="FILE.yaml", help="instead, a space for Optuna to search for each recipe")
+    compare.add_argument("--columns", type=_values, metavar="A,B", help="those of the LaTeX table")
     _add_training_arguments(compare)
     _add_overwrite(compare, "delete these recipes' earlier runs in this comparison, and train them anew")
 
@@ -206,7 +207,7 @@ def reproduce_script(description: str | None) -> NoReturn:
     parser.add_argument("item", metavar="TABLE", nargs="?", help="such as cpg-table1")
     parser.add_argument("--rows", type=_values, default=[], metavar="A,B", help="only these rows")
     parser.add_argument("--benchmarks", type=_values, default=[], metavar="A,B", help="only these benchmarks")
-    parser.add_argument("--seeds", type=_values, metavar="A,B", help="default: the recipe's seed and the next two")
+    parser.add_argument("--seeds", type=_values, metavar="A,B", help="default: as many as the paper has, up to three")
     parser.add_argument("--laptop", action="store_true", help="on the laptop benchmark, with no published figures")
     parser.add_argument("--dry-run", action="store_true", help="list the runs and estimate their cost")
     _add_training_arguments(parser)

@@ -122,6 +122,8 @@ class Comparison(_Stored):
     """Each run's `recipe`, `seed`, figures and costs, the best recipe's first."""
     chosen: dict[str, dict[str, Any]]
     """By recipe, the values that its search chose."""
+    latex: str = field(repr=False)
+    """The table for a paper, with the `columns` that were asked for."""
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,7 @@ def compare(
     baseline: "str | type[Method] | None" = None,
     budget: int | None = None,
     search: SearchInput | None = None,
+    columns: Sequence[str] | None = None,
     name: str | None = None,
     overwrite: bool = False,
     storage: Location = None,
@@ -92,7 +93,15 @@ def compare(
     given = named({"recipes": recipes, "overrides": overrides, "baseline": baseline})
     where = _where(storage, cluster, no_ray or named.only_here)
     found = orchestration.compare(
-        **given, benchmark=benchmark, seeds=seeds, budget=budget, search=search, name=name, overwrite=overwrite, **where
+        **given,
+        benchmark=benchmark,
+        seeds=seeds,
+        budget=budget,
+        search=search,
+        columns=columns,
+        name=name,
+        overwrite=overwrite,
+        **where,
     )
     return _comparison(found, _place(where))
 
@@ -202,4 +211,4 @@ def _place(where: dict[str, Any]) -> Place:
 
 def _comparison(found: dict[str, Any], place: Place) -> Comparison:
     table = Table(found["headings"], found["rows"])
-    return Comparison(found["comparison"], place, table, found["runs"], found["chosen"])
+    return Comparison(found["comparison"], place, table, found["runs"], found["chosen"], found["latex"])

@@ -37,7 +37,13 @@ def measure(overrides: list[str]) -> None:
         print(f"{config.backbone.name} at {config.backbone.image_size} pixels", flush=True)
         _frozen_pass(config)
         if name == BACKBONES[0]:
-            graft = [*backbone, "train.precision=auto", "train.drop_patches=0", *overrides]
+            graft = [
+                *backbone,
+                "train.precision=auto",
+                "train.drop_patches=0",
+                f"train.batch_size={_IMAGES_IN_A_STEP}",
+                *overrides,
+            ]
             _training_steps(config, load_config("graft/digits", graft))
         few = ["data.train_per_class=20", "data.test_per_class=4"]
         _second_run(load_config("nearest-mean/digits", [*backbone, *few, "train.precision=auto", *overrides]))
@@ -100,7 +106,7 @@ def _graft_in_its_first_task(config: Config) -> tuple[ContinualModel, Batch]:
     model.add_task(task)
     with model.between_steps("begin") as method:
         method.begin_task(task, Work(model, scenario, task, task.rows["train"][:0], images, _IMAGES))
-    return model, next(images.steps(task, config.seed, _IMAGES_IN_A_STEP, range(1))).batch
+    return model, next(images.steps(task, config.seed, config.train, range(1))).batch
 
 
 def _second_run(config: Config) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import perennial
 
-TAKING_A_RECIPE = ("check", "run", "sweep", "compare")
+TAKING_A_RECIPE = ("check", "train", "run", "sweep", "compare")
 
 
 def steps(page):
