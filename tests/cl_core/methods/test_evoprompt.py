@@ -1,4 +1,4 @@
-"""EvoPrompt against its authors' program, and against values worked out by hand."""
+"""EvoPrompt against values worked out by hand. `tests/parity` compares it with its authors' code."""
 
 from functools import partial
 
@@ -10,16 +10,15 @@ from cl_core.data.scenario import Task
 from cl_core.errors import InputError
 from cl_core.methods.evoprompt.composition import compose_rows
 from cl_core.methods.evoprompt.fusion import Layer, Memory, align, fuse, working_share
-from cl_core.methods.evoprompt.method import EvoPrompt
+from cl_core.methods.evoprompt.method import LAYERS
 from cl_core.methods.evoprompt.settings import EvoPromptSettings
 from cl_core.training.sequence import Learner
 from tests.cl_core.methods.cases import Work, scenario_of
-from tests.shared_data import reference, reference_backbone
+from tests.cl_core.methods.rival_runs import IMAGES, features_of, started
 from tests.tiny import KeepEverySnapshot, assert_identical, learner_for, tiny_config
 
 assert_close = partial(torch.testing.assert_close, atol=1e-5, rtol=0, check_dtype=False)
 SETTINGS = EvoPromptSettings(name="evoprompt")
-SUFFIXES = {"keys": "k", "values": "v"}
 
 
 def doubles(*values):
@@ -27,62 +26,13 @@ def doubles(*values):
 
 
 @pytest.fixture
-def authors():
-    """Their tensors, and the method with their weights."""
-    expected = reference("evoprompt-forward")
-    method = EvoPrompt(SETTINGS, reference_backbone(expected), 1).eval()
-    method.add_task(Task(0, range(3), {}))
-    head = {f"heads.layers.0.{name}": expected[f"head.{name}"] for name in ("weight", "bias")}
-    method.load_state_dict({"keys": expected["k"], "values": expected["v"]} | head)
-    return expected, method
-
-
-def test_the_forward_pass_prototypes_and_attribution_agree_with_the_authors(authors):
-    expected, method = authors
-    batch, task = Batch(expected["images"], expected["labels"]), Task(0, range(3), {})
-
-    features = method(batch).features
-    method.begin_task(task, Work(batch))
-    method.end_task(task, Work(batch))
-
-    assert_close(method.backbone.class_token(method.backbone.embed(batch.images)), expected["query"])
-    assert_close(features, expected["features"])
-    assert_close(method.scores(features), expected["logits"])
-    sums = [expected["plain_features"][batch.labels == label].sum(0) for label in range(3)]
-    assert_close(method.kept["prototypes"], torch.stack(sums))
-    for name, suffix in SUFFIXES.items():
-        assert_close(method.kept[f"attribution.{name}"], expected[f"attr_{suffix}"])
-
-
-def test_alignment_and_fusion_agree_with_the_authors(authors):
-    (_, method), expected = authors, reference("evoprompt-fusion")
-    for name, suffix in SUFFIXES.items():
-        method.get_parameter(name).data = expected[f"working_{suffix}"].clone()
-        method.kept[f"reference.{name}"] = expected[f"reference_{suffix}"]
-        method.kept[f"attribution.{name}"] = expected[f"global_{suffix}"].double()
-    method.attribution = lambda _: {name: expected[f"attr_{suffix}"].double() for name, suffix in SUFFIXES.items()}
-
-    with torch.no_grad():
-        method.end_task(Task(1, range(3, 6), {}), Work(None))
-
-    for name, suffix in SUFFIXES.items():
-        assert_close(method.get_parameter(name), expected[f"fused_{suffix}"])
-        assert_close(method.kept[f"attribution.{name}"], expected[f"new_global_{suffix}"])
-    for block in range(3):
-        working, old = (
-            Memory(*(Layer(*(expected[f"{part}_{s}"][block].double() for part in parts)) for s in "kv"))
-            for parts in (("working", "attr"), ("reference", "global"))
-        )
-        aligned, plans = align(working, old, outputs=True)
-        for (name, suffix), layer in zip(SUFFIXES.items(), aligned, strict=True):
-            assert_close(plans[name], expected[f"transport_{suffix}"][block])
-            assert_close(layer.weight, expected[f"aligned_{suffix}"][block])
-
-
-def test_classifier_initialisation_agrees_with_the_authors():
-    expected = reference("evoprompt-cci")
-    rows = compose_rows(expected["new_prototypes"], expected["old_prototypes"], expected["old_rows"], 4, 0.05)
-    assert_close(rows, expected["new_rows"])
+def untrained():
+    """The method in its first task, the labels that it gives to `IMAGES`, and its hidden units on them."""
+    learner, method = started("evoprompt")
+    learner.model.add_task(learner.scenario.tasks[0])
+    labels = method.scores(features_of(method)).argmax(1)
+    query = method.backbone.vit.blocks(method.backbone.embed(IMAGES.images))[:, 0]
+    return method, labels, torch.einsum("bhd,nd->bnh", method.keys, query).relu()
 
 
 def random_memory(generator):
@@ -137,26 +87,25 @@ def test_equal_attributions_give_the_plain_average_even_after_alignment(level):
         assert_close(fuse(new_layer, old_layer, SETTINGS)[0].weight, (new_layer.weight + old_layer.weight) / 2)
 
 
-def test_attribution_uses_all_images_when_none_is_predicted_correctly(authors):
-    expected, method = authors
-    wrong = (expected["logits"].argmax(1) + 1) % 3
-    hidden = torch.einsum("bhd,nd->bnh", expected["k"], expected["query"]).relu()
+def test_attribution_uses_all_images_when_none_is_predicted_correctly(untrained):
+    method, predicted, hidden = untrained
 
-    attribution = method.attribution(Work(Batch(expected["images"], wrong)))
+    attribution = method.attribution(Work(Batch(IMAGES.images, 1 - predicted)))
 
     assert_close(attribution["keys"], hidden.mean(1))
-    assert_close(attribution["values"], torch.einsum("boh,bnh->bno", expected["v"], hidden).relu().mean(1))
+    assert_close(attribution["values"], torch.einsum("boh,bnh->bno", method.values, hidden).relu().mean(1))
 
 
-def test_the_released_rule_finds_no_correct_image_when_a_later_domain_has_the_best_row(authors):
-    expected, method = authors
-    method.add_task(Task(1, range(3), {}))
-    method.heads.layers[1].load_state_dict({"weight": expected["head.weight"], "bias": expected["head.bias"] + 1})
-    work = Work(Batch(expected["images"], expected["labels"]))
+def test_the_released_rule_finds_no_correct_image_when_a_later_domain_has_the_best_row(untrained):
+    method, predicted, hidden = untrained
+    method.add_task(Task(1, range(2), {}))
+    first, second = method.double().heads.layers
+    second.load_state_dict({"weight": first.weight, "bias": first.bias + 1})
+    work = Work(Batch(IMAGES.images, torch.cat([predicted[:2], 1 - predicted[2:]])))
 
-    assert_close(method.attribution(work)["keys"], expected["attr_k"])
-    method.settings = EvoPromptSettings(name="evoprompt", correct_by="row")
-    assert_close(method.attribution(work)["keys"], (expected["query"] @ expected["k"].mT).relu().mean(1))
+    assert_close(method.attribution(work)["keys"], hidden[:, :2].mean(1))
+    method.settings = method.settings.model_copy(update={"correct_by": "row"})
+    assert_close(method.attribution(work)["keys"], hidden.mean(1))
 
 
 def states_of_two_tasks(changes):
@@ -177,7 +126,7 @@ def test_the_plain_rows_of_the_ablation_keep_or_average_the_working_memory(chang
     states = states_of_two_tasks(changes)
     before, trained, after = states[1, 0], states[1, 6], states[2, 0]
 
-    for name in SUFFIXES:
+    for name in LAYERS:
         assert not torch.allclose(trained[name], before[name], atol=1e-3)
         assert_close(after[name], share * trained[name] + (1 - share) * before[name])
     assert_identical(after["heads.layers.0.weight"], before["heads.layers.0.weight"])
@@ -188,7 +137,7 @@ def test_later_tasks_step_the_memory_at_its_own_rate_and_the_head_at_the_full_on
     """Adam's first step moves a weight by the learning rate, unless its gradient is next to nothing."""
     states = states_of_two_tasks({"train.lr": 0.01, "method.memory_lr_scale": 0.2})
 
-    for name in SUFFIXES:
+    for name in LAYERS:
         assert (states[1, 1][name] - states[1, 0][name]).abs().max() == pytest.approx(0.002, rel=0.01)
         assert (states[0, 2][name] - states[0, 1][name]).abs().max() == pytest.approx(0.01, rel=0.01)
     head = "heads.layers.1.weight"
