@@ -36,6 +36,8 @@ class Stage:
     """It gets only the epochs between these shares of them, each rounded down, so stages can divide `train.epochs`."""
     shares_schedule: bool = False
     """Whether its learning rate follows that part of one schedule over all the epochs, rather than its own."""
+    keeps_optimizer: bool = False
+    """Whether parameters that trained in the task's previous stage keep their optimiser state, such as moments."""
 
 
 @dataclass(frozen=True)

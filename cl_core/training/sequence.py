@@ -223,7 +223,10 @@ class Learner:
         if task:
             with self.model.between_steps("stage", task.index, span.steps.start):
                 method.begin_stage(task, self._work(task))
+        earlier = self._optimizer.state_dict() if self._optimizer and span.stage.keeps_optimizer else {}
         self._optimizer = TaskOptimizer(method, self.experiment.train, span.stage.lr_scale)
+        if kept := {name: value for name, value in earlier.items() if name.rpartition(".")[0] in self._optimizer.names}:
+            self._optimizer.load_state_dict(kept)
         if task:
             self.progress.without_gradient = list(self._optimizer.names)
 

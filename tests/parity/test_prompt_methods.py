@@ -26,3 +26,8 @@ def test_dualprompt_repeats_pilots_run():
     method = {"method.name": "dualprompt", "method.pull": 0.1}
     sizes = {"method.general_blocks": 1, "method.expert_blocks": 2, "method.expert_length": 4}
     assert_repeats("dualprompt", learner_with(method | sizes | {"train.lr": 0.001}))
+
+
+def test_l2ps_batch_vote_repeats_pilots_run():
+    method = {"method.name": "l2p", "method.length": 5, "method.top_k": 3, "method.pull": 0.1}
+    assert_repeats("l2p-vote", learner_with(method | {"method.batch_vote": True, "train.lr": 0.001875}))

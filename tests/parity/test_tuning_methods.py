@@ -17,9 +17,8 @@ def test_ranpac_repeats_the_official_run():
 
 
 def test_lae_repeats_the_official_run():
-    """Adam was restarted in that run when the adapters thaw, as our stages do. The authors keep the head's moments."""
     train = {"train.epochs": 5, "train.lr": 0.0028125, "train.batch_size": 5}
-    assert_repeats("lae", learner_with({"method.name": "lae", "method.blocks": 2} | train))
+    assert_repeats("lae", learner_with({"method.name": "lae", "method.blocks": 2, "method.keep_moments": True} | train))
 
 
 def test_slca_repeats_the_official_run():

@@ -51,7 +51,8 @@ class LAE(Method):
         if not task.index:
             return [Stage()]
         share = self.settings.frozen_share
-        return [Stage("head", part=(0, share), lr_scale={"live": 0}), Stage("all", part=(share, 1))]
+        head = Stage("head", part=(0, share), lr_scale={"live": 0})
+        return [head, Stage("all", part=(share, 1), keeps_optimizer=self.settings.keep_moments)]
 
     def forward(self, batch: Batch) -> Output:
         tokens = self.backbone.embed(batch.images)

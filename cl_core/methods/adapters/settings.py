@@ -60,5 +60,7 @@ class LAESettings(MethodSettings):
     """The units in each adapter's bottleneck."""
     frozen_share: Annotated[float, Field(ge=0, lt=1), FROM_SECOND_TASK] = 0.6
     """The share of each later task's epochs, rounded down, in which only its head trains."""
+    keep_moments: Annotated[bool, FROM_SECOND_TASK] = False
+    """The head keeps Adam's moments when the adapters join in, as in the official code. Otherwise Adam restarts."""
     decay: Annotated[float, Field(ge=0, le=1), FROM_SECOND_TASK] = 0.9999
     """The share of the slow adapters that each step keeps. The rest comes from the live ones."""

@@ -5,6 +5,7 @@ settings:
   method: {name: lae}
   train: {lr: 0.0028125}
 paper:
+  method: {keep_moments: true}
   data: {class_order: sorted}
   images: {resize: short-side, centre_share: 0.875, interpolation: bilinear, normalize: none}
   backbone: {name: vit_base_patch16_224.orig_in21k}
