@@ -1,5 +1,7 @@
 """CPG's prompt generators in CLIP's image tower, classifying by the names of the classes."""
 
+from itertools import repeat
+
 import torch
 from torch import Tensor
 
@@ -31,7 +33,7 @@ class ClipCPG(CPG):
             )
         super().__init__(settings, backbone, task_count)
         self.text_side = backbone.text_side
-        self.heads = TextHead(self.text_side.projection, self.text_side.log_scale)
+        self.heads = TextHead(self.text_side.projection, self.text_side.log_scale, settings.projection_bias)
         self._refinement_seed = int(torch.randint(2**62, ()))
 
     def begin_task(self, task: Task, work: TaskWork) -> None:
@@ -47,21 +49,23 @@ class ClipCPG(CPG):
             totals = work.sum_over_task(lambda batch: moments(self(batch).features, batch.labels, task.classes))
             newest = work.compute_once(lambda: fit_gaussians(totals, task.classes, self.experts.dtype))
             self.kept |= {f"gaussians.{task.index}.{part}": v for part, v in newest._asdict().items()}
-            self.heads.projection.copy_(work.compute_once(lambda: self._refined(task)))
+            for name, value in work.compute_once(lambda: self._refined(task)).items():
+                self.heads.get_parameter(name).copy_(value)
 
     def remove_classes(self, labels: list[int]) -> None:
         self.kept |= gaussians_without(self.kept, labels)
         clear_rows(labels, range(len(self.heads.texts)), self.heads.texts)
 
-    def _refined(self, newest: Task) -> Tensor:
+    def _refined(self, newest: Task) -> dict[str, Tensor]:
         settings = self.settings
         tasks = [
             Gaussians(*(self.kept[f"gaussians.{index}.{part}"] for part in Gaussians._fields))
             for index in range(newest.index + 1)
         ]
         with seeded(self._refinement_seed, newest.index):
-            features, labels = draw(tasks, settings.refine_samples)
-            return refined_projection(self.heads, features, labels, settings.refine_epochs, settings.temperature)
+            draws = (draw(tasks, settings.refine_samples) for _ in range(settings.refine_epochs))
+            epochs = draws if settings.refine_redraw else repeat(next(draws), settings.refine_epochs)
+            return refined_projection(self.heads, epochs, settings.temperature, settings.refine_nesterov)
 
 
 class ClipVPT(ClipCPG):

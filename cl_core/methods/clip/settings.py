@@ -16,6 +16,8 @@ class ClipCPGSettings(CPGSettings):
     """Logits are divided by this. CLIP's own scale applies as well, and trains."""
     templates: list[str] = Field(default=[])
     """Sentences with `{}` for the class name, whose features are averaged. By default, open_clip's 80 for ImageNet."""
+    projection_bias: bool = False
+    """Give the projection a bias, which starts at zero and trains with it, as in the official code."""
     refine: bool = True
     """After each task, tune the projection on features drawn from a Gaussian per class. The official code does
     this, though the paper does not say so. It keeps a D × D matrix for every class."""
@@ -23,6 +25,10 @@ class ClipCPGSettings(CPGSettings):
     """The features drawn for each class."""
     refine_epochs: Epochs = 50
     """The epochs on them."""
+    refine_redraw: bool = False
+    """Draw new features for each of those epochs, as in the official code."""
+    refine_nesterov: bool = False
+    """Use Nesterov's momentum in them, as in the official code."""
 
     @field_validator("templates")
     @classmethod
@@ -32,7 +38,7 @@ class ClipCPGSettings(CPGSettings):
         return templates
 
     def ignored(self) -> dict[str, str]:
-        unused = [] if self.refine else ["refine_samples", "refine_epochs"]
+        unused = [] if self.refine else ["refine_samples", "refine_epochs", "refine_redraw", "refine_nesterov"]
         return super().ignored() | dict.fromkeys(unused, "method.refine is off")
 
 

@@ -112,7 +112,7 @@ def test_refinement_is_sgd_with_momentum_on_the_projection_alone():
         velocity = 0.9 * velocity + gradient + 1e-4 * projection
         projection = projection - 1e-3 * velocity
 
-    assert_close(refined_projection(head, features, labels, epochs=5, temperature=1), projection)
+    assert_close(refined_projection(head, [(features, labels)] * 5, temperature=1), {"projection": projection})
 
 
 @pytest.mark.parametrize("refine", [True, False])
