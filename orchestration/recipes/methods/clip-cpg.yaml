@@ -5,6 +5,7 @@ settings:
   method: {name: clip-cpg, temperature: 1}
   train: {lr: 0.001}
 paper:
+  method: {projection_bias: true, refine_redraw: true, refine_nesterov: true}
   train: {epochs: 20, batch_size: 256}
   inferred:  # the authors use each data set's own templates; none given means open_clip's list for ImageNet
     method: {templates: []}
