@@ -7,6 +7,7 @@ settings:
   train: {lr: 0.001}
 paper:
   images: {resize: short-side, centre_share: 1, interpolation: bicubic}  # CLIP's own
+  method: {projection_bias: true, refine_redraw: true, refine_nesterov: true}
   train: {epochs: 20, batch_size: 256}
   inferred:  # the authors use each data set's own templates; none given means open_clip's list for ImageNet
     method: {templates: []}
