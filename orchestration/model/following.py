@@ -138,5 +138,6 @@ def _entry(images: LearnedImages) -> Path:
 
 
 def _path(scenario: Scenario, row: int) -> str:
-    """With its folder only."""
-    return "/".join(scenario.table.images.where(row).split("/")[-2:])
+    """With its folder, unless that is named after its class."""
+    *_, folder, name = ["", *scenario.table.images.where(row).split("/")]
+    return name if folder in ("", scenario.class_names[scenario.labels[row]]) else f"{folder}/{name}"
