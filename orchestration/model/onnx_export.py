@@ -1,7 +1,9 @@
-"""Writes a model as ONNX: one graph from normalised pixels to probabilities."""
+"""Writes a model as ONNX: one graph from normalised pixels to probabilities, and a script that runs it."""
 
 import json
 import logging
+import shutil
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,12 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cl_core.data.progress import Report, unreported
 from cl_core.errors import InputError
 from cl_core.training.model import ContinualModel
 from orchestration.model.exported import ExportedModel
+from orchestration.model.onnx_agreement import Agreement, CheckImages, measure_agreement
+from orchestration.model.onnx_int8 import quantise
 from orchestration.model.predictor import assess
 
-ONNX = "model.onnx"
+ONNX, SCRIPT = "model.onnx", "predict.py"
 _PREPROCESSING = ("size", "resize", "centre_share", "interpolation", "mean", "std")
 _STEPS = (
     "turn the image upright by its EXIF orientation",
@@ -37,7 +42,10 @@ class _Graph(nn.Module):
         return (probabilities.float(),) if novelty is None else (probabilities.float(), novelty.float())
 
 
-def write_onnx(exported: ExportedModel, folder: Path) -> None:
+def write_onnx(
+    exported: ExportedModel, folder: Path, int8: CheckImages | None = None, report: Report = unreported
+) -> Agreement | None:
+    """With images for `int8`, the backbone is quantised, and the result says how it did on them."""
     model = exported.restored({"device": "cpu", "train.precision": "float32"})
     size, calibration = model.backbone.image_size, model.calibration
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -57,6 +65,7 @@ def write_onnx(exported: ExportedModel, folder: Path) -> None:
         name = exported.description["config"]["method"]["name"]
         raise InputError(f"The method {name} cannot be written as ONNX: {reason}. Remove --onnx.") from None
     assert program
+    agreement = _quantised(program, model, int8, folder, report) if int8 else None
     metadata = {
         "labels": exported.class_names,
         "preprocessing": {key: exported.description["preprocessing"][key] for key in _PREPROCESSING}
@@ -64,11 +73,24 @@ def write_onnx(exported: ExportedModel, folder: Path) -> None:
         "calibrated": calibration.is_fitted,
     }
     if calibration.is_fitted:
-        metadata["novelty_thresholds"] = {share: calibration.threshold(share) for share in _REJECTED_SHARES}
+        shift = agreement.novelty_shift if agreement else 0
+        metadata["novelty_thresholds"] = {share: calibration.threshold(share) + shift for share in _REJECTED_SHARES}
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # tracebacks, with this machine's paths
     program.save(folder / ONNX)
+    shutil.copyfile(Path(__file__).with_name("onnx_predict.py"), folder / SCRIPT)
+    return agreement
+
+
+def _quantised(
+    program: torch.onnx.ONNXProgram, model: ContinualModel, images: CheckImages, folder: Path, report: Report
+) -> Agreement:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        program.save(before := Path(scratch, "float32.onnx"))
+        quantise(program.model, model.backbone.width)
+        program.save(after := Path(scratch, "int8.onnx"))
+        return measure_agreement((before, after), model, images, report)
 
 
 def _stable_sort(values: Any, stable: bool | None = None, dim: int = -1, descending: bool = False) -> Any:

@@ -106,28 +106,6 @@ def test_onnx_runtime_gives_our_answers_from_the_files_own_labels_and_preprocess
     assert not Path("out/learning.safetensors").exists()
 
 
-def test_the_manuals_onnx_example_answers_as_predict_does(trained, capsys):
-    resizing = {"images.resize": "short-side", "images.centre_share": 0.875, "images.interpolation": "bilinear"}
-    model = trained("nearest-mean", **resizing, **{"data.white_level": 1000})
-    orchestration.export(model, "shipped", onnx=True)
-    manual = (Path(__file__).parents[3] / "docs/models.md").read_text()
-    (example,) = [code for code in re.findall(r"```python\n(.*?)```", manual, re.S) if "onnxruntime" in code]
-    noise, tags = np.random.default_rng(0).integers(0, 256, (45, 70, 4), np.uint8), Image.Exif()
-    tags[274] = 6
-    Path("unsorted").mkdir()
-    for pixels, options in [
-        (noise[:, :, :3], {"format": "JPEG", "exif": tags}),
-        (noise, {"format": "PNG"}),
-        (noise[:, :, 0].astype(np.uint16) * 3, {"format": "PNG"}),
-        (noise[:, :, 0].astype(np.float32), {"format": "TIFF"}),
-    ]:
-        Image.fromarray(pixels).save("unsorted/1.jpg", **options)
-        exec(example, found := {})
-        predictor = orchestration.load("shipped")
-        assert np.array_equal(found["image"], predictor.pixels("unsorted/1.jpg").permute(1, 2, 0))
-        assert capsys.readouterr().out.split()[-2] == predictor.predict("unsorted/1.jpg")[0]["label"]
-
-
 def test_mlflow_sees_a_signature_and_requirements_and_python_may_still_pass_anything(trained, files):
     mlflow, folder = import_mlflow(), trained()
     model = mlflow.pyfunc.load_model(folder)
