@@ -9,9 +9,11 @@ from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
 from orchestration.commands.place import executor_for
 from orchestration.config.catalogue import benchmarks, methods, recipe_names
+from orchestration.config.layers import Overrides
 from orchestration.console.terminal import Terminal
+from orchestration.model.integrity import DESCRIPTION
 from orchestration.storage.folder import Folder
-from orchestration.storage.outputs import output_path
+from orchestration.storage.outputs import AnyPath, output_path
 from orchestration.storage.record import REPORT_PAGE
 from orchestration.storage.store import Location
 
@@ -55,22 +57,48 @@ def status(name: str | None = None, *, storage: Location = None, cluster: Cluste
 
 
 def report(
-    names: str | Sequence[str],
+    names: AnyPath | Sequence[AnyPath],
     *,
-    out: str | os.PathLike[str] | None = None,
+    data: AnyPath | None = None,
+    overrides: Overrides = (),
+    out: AnyPath | None = None,
     storage: Location = None,
     cluster: ClusterChoice = None,
 ) -> Path:
-    """Write the report into `out` (default: `reports/<names>`) and to MLflow, and return its page."""
-    names = [names] if isinstance(names, str) else list(names)
-    if not names:
-        raise InputError("Name at least one run or sweep to report on.")
-    path = Path(out) if out else Path("reports", "+".join(Path(name).name for name in names)[:100])
+    """Write the report into `out` (default: `reports/<names>`), and return its page.
+
+    `names` are runs and sweeps, whose report goes to MLflow too. With `data`, it is one model's folder, and the report
+    shows its errors on those labelled images and the labels that look wrong. `overrides` are then as in `evaluate`.
+    """
+    given = [os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names)]
+    if not given:
+        raise InputError("Name at least one run or sweep to report on, or a model and its --data.")
+    if data is None:
+        _require_runs(given, overrides, storage, cluster)
+    elif len(given) > 1:
+        raise InputError(f"With --data, name one model's folder, and not {len(given)}. Settings follow --set.")
+    elif storage is not None or cluster not in (None, "none"):
+        raise InputError("--storage and --cluster would be ignored with --data, which takes a model's folder.")
+    path = Path(out) if out else Path("reports", "+".join(Path(name).name for name in given)[:100])
     folder, path = Folder(str(output_path(path))), path.expanduser()
     with Terminal() as terminal:
         try:
-            executor_for(storage, cluster).report(names, folder, terminal)
+            if data is None:
+                executor_for(storage, cluster).report(given, folder, terminal)
+            else:
+                from orchestration.commands.examine import report_on_model  # `status` needs none of its imports
+
+                report_on_model(given[0], os.fspath(data), overrides, folder, terminal)
         except OSError as error:
             raise InputError(f"The report cannot be written to {path}: {error}") from None
         terminal.say(f"Report: {path / REPORT_PAGE}")
     return path / REPORT_PAGE
+
+
+def _require_runs(names: list[str], overrides: Overrides, storage: Location, cluster: ClusterChoice) -> None:
+    if overrides:
+        raise InputError("--set would be ignored, because it is for a report on a model. Add --data, or remove it.")
+    for name in names:
+        is_model = os.access(Path(os.path.expanduser(name), DESCRIPTION), os.F_OK)  # noqa: PTH111 (pathlib raises)
+        if is_model and all(row["name"] != name for row in executor_for(storage, cluster).status(None)):
+            raise InputError(f"{name} is a model, and its report needs labelled images. Add --data DATA.")

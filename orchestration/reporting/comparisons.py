@@ -28,7 +28,7 @@ def draw_comparisons(gallery: Gallery, groups: list[Group]) -> None:
         for axes in panels:
             axes.set_ylim(0, top)
 
-    sequences = [group for group in groups if len(_tasks(group)) > 1]
+    sequences = [group for group in groups if group.is_sequence]
     _recency_bias(gallery, [group for group in sequences if group.identity["data.scenario"] == "classes"])
     _eta(gallery, sequences)
     _pretraining(gallery, sequences)

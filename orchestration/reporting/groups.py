@@ -58,6 +58,11 @@ class Finished:
 class Group:
     label: str
     runs: list[Finished]
+
+    @property
+    def is_sequence(self) -> bool:
+        return len(self.runs[0].results["tasks"]) > 1
+
     """One for each seed."""
 
     @property

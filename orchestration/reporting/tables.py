@@ -47,6 +47,8 @@ def report_tables(groups: list[Group]) -> list[Table]:
         "wrong task": lambda run: error_split(run)[0],
         "wrong class within the task": lambda run: error_split(run)[1],
     }
+    if not any(group.is_sequence for group in groups):
+        results = {"final accuracy": results["final accuracy"]}
     costs = {
         "trained parameters (thousands)": lambda run: (count := run.results["trained_parameters"]) and count / 1e3,
         "stored state (MB)": lambda run: run.results["state_bytes"] / 1e6,

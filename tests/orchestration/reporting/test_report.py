@@ -116,14 +116,23 @@ def test_other_data_and_class_orders_are_flagged_and_never_averaged(runs):
     ]
 
 
-def test_a_single_task_whose_data_is_gone_still_gets_its_report(runs):
+def test_a_run_whose_data_is_gone_still_gets_its_report(reported, runs):
+    shutil.copytree(reported[0].parents[1] / "runs/other", runs / "other")
+    (photos := reported[0].parents[1] / "photos").rename("photos")
+    try:
+        page = orchestration.report("other").read_text()
+    finally:
+        Path("photos").rename(photos)
+    assert "need its data" in page and "Why did it forget?" in page
+
+
+def test_a_single_tasks_report_says_nothing_of_forgetting_and_replaces_no_file_of_the_users(runs):
     changes = ON_FOLDERS | {"data.source": write_digits("photos", NAMES[:2]), "data.tasks": 1}
     orchestration.run("cpg/digits", changes, name="a", no_ray=True)
-    shutil.rmtree("photos")
     page = orchestration.report("a")
     assert page == Path("reports/a/report.html")
-    assert read_csv(page.with_name("results.csv"))[0]["forgetting"] == "-"
-    assert "need its data" in page.read_text()
+    assert list(read_csv(page.with_name("results.csv"))[0]) == ["method", "seeds", "final accuracy"]
+    assert "forget" not in page.read_text() and not list(page.parent.glob("*.png"))
 
     assert orchestration.report("a") == page
 
