@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
-from cl_core.data.sources import READING, open_for_model, require_source
+from cl_core.data.sources import open_for_model, require_source
 from cl_core.data.text import counted, printable
 from cl_core.errors import InputError
-from orchestration.config.layers import Overrides, override_layer
+from orchestration.config.layers import Overrides
+from orchestration.config.reading import reading_settings
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.model.class_names import name_warnings
@@ -15,24 +16,18 @@ from orchestration.reporting.files import CLASSES, CONFUSIONS, SUSPECTS, replace
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import REPORT_PAGE
 
-_DATA_KEYS = {f"data.{key}" for key in READING - {"source", "white_level"} | {"unreadable", "domains", "test_domains"}}
-
 
 def report_on_model(model: str, data: str, overrides: Overrides, out: Folder, terminal: Terminal) -> None:
     folder, _ = find_model(model)
     require_source(data)
-    values = override_layer(overrides).values
-    for_data = {key: values.pop(key) for key in list(values) if key.startswith("data.")}
-    if unused := for_data.keys() - _DATA_KEYS:
-        raise InputError(f"{min(unused)} has no effect on a report. It takes {', '.join(sorted(_DATA_KEYS))}.")
+    settings, values = reading_settings(data, overrides, "a report")
     _require_free(out, {"model": folder.path, "data": os.path.realpath(os.path.expanduser(data))})  # noqa: PTH111
     # After those checks, since PyTorch takes seconds.
-    from orchestration.config.resolve import overridden
     from orchestration.model.predictor import Predictor
     from orchestration.reporting.examination import examine
     from orchestration.reporting.model_page import headline, model_report
 
-    settings, predictor = overridden({}, {"data.source": data} | for_data).data, Predictor(model, values)
+    predictor = Predictor(model, values)
     with ProgressBar() as bar:
         table = open_for_model(settings, predictor.pixel_ranges, bar)
         examination = examine(predictor, table, settings, bar)

@@ -17,7 +17,7 @@ from cl_core.data.update import build_evaluation
 from cl_core.errors import InputError
 from cl_core.seeding import random_for
 from cl_core.training.model import ContinualModel
-from orchestration.config.resolve import overridden
+from orchestration.config.reading import reading_settings
 from orchestration.model.class_names import known_as
 from orchestration.model.exported import ExportedModel
 
@@ -36,7 +36,7 @@ class CheckImages:
     @classmethod
     def choose(cls, exported: ExportedModel, data: str, report: Report) -> Self:
         """Of the images that `evaluate` reads, those of the model's classes."""
-        settings = overridden({}, {"data.source": data, "data.unreadable": "skip"}).data
+        settings, _ = reading_settings(data, {"data.unreadable": "skip"}, "an export")
         table = at_pixel_ranges(open_for_model(settings, exported.pixel_ranges, report), exported.pixel_ranges)
         scenario, places = build_evaluation(table, settings), {name: at for at, name in enumerate(exported.class_names)}
         place = np.array([places.get(name, -1) for name in known_as(scenario.class_names, exported.class_names)])

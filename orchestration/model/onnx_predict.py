@@ -145,15 +145,16 @@ def _guessed_white(values: np.ndarray, is_float: bool) -> int:
     return next((top for top in (255, 4095) if brightest <= top * (1.25 if is_float else 1)), 65535)
 
 
-def images_in(path: Path) -> list[Path]:
+def images_in(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     """The file itself, or a folder's images at any depth, without hidden ones and thumbnails."""
     if not path.is_dir():
         return [path]
+    above = (*above, path.resolve())  # a link may lead back
     skipped = r"\.(?!\d{1,3}(?!\d))|(__macosx|@eadir|\$recycle\.bin)$"
     entries = [entry for entry in sorted(path.iterdir()) if not re.match(skipped, entry.name, re.I)]
-    folders = [entry for entry in entries if entry.is_dir() and not path.resolve().is_relative_to(entry.resolve())]
+    folders = [entry for entry in entries if entry.is_dir() and entry.resolve() not in above]
     files = [entry for entry in entries if entry.is_file() and _is_image(entry)]
-    return sorted([*files, *(file for folder in folders for file in images_in(folder))], key=str)
+    return sorted([*files, *(file for folder in folders for file in images_in(folder, above))], key=str)
 
 
 def _is_image(file: Path) -> bool:

@@ -52,7 +52,7 @@ def model_report(title: str, examination: Examination, notes: list[str]) -> dict
     ]
     tables = {
         SUSPECTS: csv_table(["path", "label", "suggested", "probability", "label_probability", "scores"], of_suspects),
-        CLASSES: csv_table(["class", "images", "accuracy", "precision", "mostly_taken_for", "scores"], of_classes),
+        CLASSES: csv_table(["class", "images", "accuracy", "precision", "commonest_error", "scores"], of_classes),
         CONFUSIONS: csv_table(["class", "taken_for", "images", "scores"], of_pairs),
     }
     return {name: text.encode(errors="surrogateescape") for name, text in tables.items()} | {REPORT_PAGE: page}

@@ -78,10 +78,11 @@ def test_the_script_decodes_every_kind_of_image_to_the_same_pixels(ranges):
 
 def test_the_script_answers_as_predict_does_with_only_three_packages(trained):
     resizing = {"images.resize": "short-side", "images.centre_share": 0.875, "images.interpolation": "bilinear"}
-    orchestration.export(trained("nearest-mean", **resizing, **{"data.white_level": 1000}), "shipped", onnx=True)
+    orchestration.export(trained("frozen", **resizing, **{"data.white_level": 1000}), "shipped", onnx=True)
     for name, content in (odd_images() | {".hidden.png": b"", "notes.txt": b""}).items():
         write_file(f"odd/{name}", content)
     write_pictures("odd/known", KNOWN, 1)
+    Path("odd/deeper/loop").symlink_to("..")
     write_file("broken.png", "no image")
     write_file("phone.heic", b"\0\0\0\x18ftypheic" + bytes(99))
     words = ["broken.png", "odd", "phone.heic", "--top-k", "2", "--reject", "0.05"]
