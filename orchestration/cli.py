@@ -89,6 +89,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     export.add_argument("--standalone", action="store_true", help="include the backbone, and a wheel of Perennial")
     export.add_argument("--onnx", action="store_true", help="also write model.onnx, and predict.py to run it")
     export.add_argument("--int8", action="store_true", help="with --onnx, quantise the backbone for a faster CPU model")
+    export.add_argument("--data", metavar="DATA", help="with --int8, labelled images to measure what it costs")
     export.add_argument("--with-learning", action="store_true", help="with --standalone or --onnx, stay able to learn")
     _add_storage(export)
 
@@ -134,9 +135,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
     forget = command("forget", "Take images out of a frozen model.")
     forget.add_argument("model", metavar="DIR")
-    forget.add_argument("data", metavar="DATA", help="an image, a folder of images, or anything that data.source takes")
+    forget.add_argument("data", metavar="DATA", nargs="+", help="images, folders, manifests or Parquet files")
     _add_new_model(forget)
-    _add_overrides(forget, "such as data.label_column=kind")
 
     calibrate = command("calibrate", "Set a model's probabilities and the thresholds of --reject from your own camera.")
     calibrate.add_argument("model", metavar="DIR")

@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 _NAMES = {
     "perennial.studies": "check compare delete recipes report reproduce resume run status sweep ui upload",
     "perennial.results": "Comparison Run Scores Status Sweep Table",
-    "perennial.models": "Evaluation Model Prediction calibrate evaluate export forget learn load merge predict "
-    "remove_classes rename_classes train",
+    "perennial.models": "Evaluation ExportOptions Model Prediction calibrate evaluate export forget learn load "
+    "merge predict remove_classes rename_classes train",
     "cl_core.errors": "InputError",
     "orchestration.errors": "CheckFailed Interrupted TrainingFailed",
     "cl_core.methods.contract": "Kept Method MethodSettings Output Report Stage TaskWork linear_in_totals",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import orchestration
 from orchestration.cluster.file import ClusterChoice
@@ -47,6 +47,20 @@ class Evaluation:
     class_accuracy: dict[str, float] = field(repr=False)
     figures: dict[str, Any] = field(repr=False)
     """All that `perennial evaluate --json` writes."""
+
+
+class ExportOptions(TypedDict, total=False):
+    """What every `export` takes."""
+
+    standalone: bool
+    """Include the backbone."""
+    onnx: bool
+    """Also write `model.onnx` and `predict.py`."""
+    int8: bool
+    """Quantise `model.onnx`, and print what that costs on `data`."""
+    data: AnyPath
+    with_learning: bool
+    """Keep what only updates need, which `standalone` and `onnx` leave out."""
 
 
 class Model:
@@ -120,9 +134,9 @@ class Model:
         """This frozen model joined with another."""
         return Model(merge(self.path, other, out=out), self._overrides)
 
-    def forget(self, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> "Model":
+    def forget(self, data: AnyPath | Iterable[AnyPath], *, out: AnyPath) -> "Model":
         """This frozen model without these images."""
-        return Model(forget(self.path, data, overrides, out=out), self._overrides)
+        return Model(forget(self.path, data, out=out), self._overrides)
 
     def calibrate(self, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> "Model":
         """The model, calibrated on these labelled images."""
@@ -133,12 +147,15 @@ class Model:
         """The model without these labels."""
         return Model(remove_classes(self.path, classes, out=out), self._overrides)
 
-    def export(
-        self, folder: AnyPath, *, standalone: bool = False, onnx: bool = False, with_learning: bool = False
-    ) -> "Model":
+    def export(self, folder: AnyPath, **options: Unpack[ExportOptions]) -> "Model":
         """A copy, perhaps with its backbone or with `model.onnx`."""
-        options = {"standalone": standalone, "onnx": onnx, "with_learning": with_learning}
         return Model(export(self.path, folder, **options, storage=None, cluster="none"), self._overrides)
+
+    @quietly()
+    def report(self, data: AnyPath, overrides: Overrides = (), *, out: AnyPath | None = None) -> Path:
+        """Write a page on its errors on labelled images, and on the labels that look wrong. Returns the page."""
+        settings = self._overrides | override_layer(overrides).values
+        return orchestration.report(self.path, data=data, overrides=settings, out=out)
 
     @cached_property
     def _predictor(self) -> "Predictor":
@@ -191,18 +208,11 @@ def export(
     name: AnyPath,
     folder: AnyPath,
     *,
-    standalone: bool = False,
-    onnx: bool = False,
-    with_learning: bool = False,
     storage: Location = None,
     cluster: ClusterChoice = None,
+    **options: Unpack[ExportOptions],
 ) -> Model:
-    """Copy the model of a run, of a sweep or of `SWEEP/TRIAL` into a new folder.
-
-    `standalone` adds the backbone, and `onnx` adds `model.onnx`. Both leave out what only updates need, unless
-    `with_learning` is on.
-    """
-    options = {"standalone": standalone, "onnx": onnx, "with_learning": with_learning}
+    """Copy the model of a run, of a sweep or of `SWEEP/TRIAL` into a new folder."""
     return Model(orchestration.export(name, folder, **options, storage=storage, cluster=cluster))
 
 
@@ -280,9 +290,9 @@ def merge(first: AnyPath, second: AnyPath, *, out: AnyPath) -> Model:
 
 
 @quietly()
-def forget(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> Model:
+def forget(model: AnyPath, data: AnyPath | Iterable[AnyPath], *, out: AnyPath) -> Model:
     """Take images out of a frozen model, as if it had never learned them."""
-    orchestration.forget(model, data, overrides, out=out)
+    orchestration.forget(model, data, out=out)
     return Model(out)
 
 

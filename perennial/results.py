@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, Unpack
 
 import orchestration
 from orchestration.cluster.file import ClusterChoice
 from orchestration.console.terminal import quietly
 from orchestration.storage.outputs import AnyPath
 from orchestration.storage.store import Location
-from perennial.models import Model, export
+from perennial.models import ExportOptions, Model, export
 
 
 class Place(NamedTuple):
@@ -28,7 +28,7 @@ class _Stored:
         with quietly():
             return orchestration.report(self.name, out=out, **self.place._asdict())
 
-    def _export(self, trial: str | None, folder: AnyPath, **options: bool) -> Model:
+    def _export(self, trial: str | None, folder: AnyPath, **options: Unpack[ExportOptions]) -> Model:
         storage, cluster = self.place
         return export(
             f"{self.name}/{trial}" if trial else self.name, folder, **options, storage=storage, cluster=cluster
@@ -76,11 +76,9 @@ class Run(Scores, _Stored):
             results=results,
         )
 
-    def export(
-        self, folder: AnyPath, *, standalone: bool = False, onnx: bool = False, with_learning: bool = False
-    ) -> Model:
+    def export(self, folder: AnyPath, **options: Unpack[ExportOptions]) -> Model:
         """Copy its model into a new folder."""
-        return self._export(None, folder, standalone=standalone, onnx=onnx, with_learning=with_learning)
+        return self._export(None, folder, **options)
 
 
 @dataclass(frozen=True)
@@ -92,17 +90,9 @@ class Sweep(_Stored):
     trials: list[dict[str, Any]] = field(repr=False)
     """The rows of `trials.parquet`: each one's name as `trial`, its settings by dotted key, and its figures."""
 
-    def export(
-        self,
-        folder: AnyPath,
-        trial: str | None = None,
-        *,
-        standalone: bool = False,
-        onnx: bool = False,
-        with_learning: bool = False,
-    ) -> Model:
+    def export(self, folder: AnyPath, trial: str | None = None, **options: Unpack[ExportOptions]) -> Model:
         """Copy a trial's model into a new folder: by default, that of the chosen values with the first seed."""
-        return self._export(trial, folder, standalone=standalone, onnx=onnx, with_learning=with_learning)
+        return self._export(trial, folder, **options)
 
 
 @dataclass(frozen=True)

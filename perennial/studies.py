@@ -176,10 +176,16 @@ def status(name: str | None = None, *, storage: Location = None, cluster: Cluste
 
 @quietly()
 def report(
-    names: str | Sequence[str], *, out: AnyPath | None = None, storage: Location = None, cluster: ClusterChoice = None
+    names: AnyPath | Sequence[str],
+    *,
+    data: AnyPath | None = None,
+    overrides: Overrides = (),
+    out: AnyPath | None = None,
+    storage: Location = None,
+    cluster: ClusterChoice = None,
 ) -> Path:
-    """Write tables and figures for runs and sweeps, and return the page."""
-    return orchestration.report(names, out=out, storage=storage, cluster=cluster)
+    """Write tables and figures for runs and sweeps or, with `data`, a page on a model's errors. Returns the page."""
+    return orchestration.report(names, data=data, overrides=overrides, out=out, storage=storage, cluster=cluster)
 
 
 @quietly()

@@ -3,7 +3,6 @@
 import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -32,11 +31,12 @@ class Regions:
 
     with_class_token: bool
     count: int
+    weights: Tensor = field(repr=False)
     _copies: DeviceCopies = field(default_factory=DeviceCopies, repr=False)
 
     def __call__(self, backbone: Backbone, tokens: Tensor) -> Tensor:
         normed = backbone.vit.norm(tokens)
-        weights = self._copies.of({"all": region_weights(math.isqrt(backbone.patches))}, "all", normed)
+        weights = self._copies.of({"all": self.weights}, "all", normed)
         pooled = weights[: self.count] @ normed[:, -backbone.patches :]
         regions = (pooled / pooled[:, :1].norm(dim=2, keepdim=True).clamp(min=1e-12)).flatten(1)
         return torch.cat([F.normalize(normed[:, 0]), regions], dim=1) if self.with_class_token else regions
@@ -49,9 +49,10 @@ class Readout:
         count = min(settings.blocks, backbone.depth)
         blocks = [backbone.depth * (number + 1) // count - 1 for number in range(count)]
         regions = 4 if settings.regions and backbone.patches > 4 else 1
-        self._regions = {block: Regions(backbone.own_tokens > backbone.patches, regions) for block in blocks[:-1]}
+        weights, has_class_token = region_weights(math.isqrt(backbone.patches)), backbone.own_tokens > backbone.patches
+        self._regions = {block: Regions(has_class_token, regions, weights) for block in blocks[:-1]}
         # The last block has lost most of the layout, and its halves would only add noise.
-        self._regions |= {block: Regions(False, min(2, regions)) for block in blocks[-1:]}
+        self._regions |= {block: Regions(False, min(2, regions), weights) for block in blocks[-1:]}
         self.parts = tuple(
             Part(backbone.width, _LAYOUT_SHRINKAGE if number >= 2 else 1.0)
             for own in self._regions.values()
@@ -83,7 +84,6 @@ class Readout:
         return features[..., : features.shape[-1] - self._added]
 
 
-@cache
 def region_weights(side: int) -> Tensor:
     """(4, side²) weights on a square of patches: their mean; the centre less that mean; and within the centre, the top
     less the bottom and the left less the right. The centre has half the side. Patches count by their area in it."""

@@ -11,7 +11,7 @@ from cl_core.errors import InputError
 
 _LIMIT = "PERENNIAL_FEATURE_CACHE_GB"
 _FILE = "features.sqlite"
-_CREATE = "PRAGMA auto_vacuum = FULL; CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, checksum BLOB, value BLOB)"
+_CREATE = "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, checksum BLOB, value BLOB)"
 _USED = (
     "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
 )
@@ -53,8 +53,9 @@ def _connect() -> sqlite3.Connection:
     (file := cache_folder() / _FILE).touch(0o600)
     database = sqlite3.connect(file, timeout=30)
     if not file.stat().st_size:
-        database.executescript(_CREATE)
+        database.execute("PRAGMA auto_vacuum = FULL")
     database.execute("PRAGMA synchronous = OFF")  # a kill still loses nothing, and checksums catch a power cut's damage
+    database.execute(_CREATE)
     return database
 
 

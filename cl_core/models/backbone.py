@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import is_dataclass
 from functools import cache, partial
 from typing import Any, Self
 
@@ -27,7 +28,7 @@ Where the model pools its patches, their mean stands in for the class token."""
 Adapters = Sequence[BlockAdapters | None]
 """By block. Blocks past its end have none."""
 Summary = Callable[["Backbone", Tensor], Tensor]
-"""Maps the tokens that leave a block to a row for each image. Its `repr` tells it from any other."""
+"""Maps the tokens that leave a block to a row for each image. A dataclass's is cached under its `repr`."""
 
 
 class Backbone(nn.Module):
@@ -209,7 +210,8 @@ class Backbone(nn.Module):
 
     def _output(self, tokens: Tensor, prompt_for: PromptSource | None, adapters: Adapters | None) -> Tensor:
         """The class token before the final norm, or the features of a model that pools."""
-        if prompt_for or not self._frozen_passes or not self._frozen_passes.serves(tokens, adapters):
+        is_named = not prompt_for and all(map(is_dataclass, self._summaries.values()))
+        if not (is_named and self._frozen_passes and self._frozen_passes.serves(tokens, adapters)):
             return self._run_blocks(tokens, prompt_for, adapters)
 
         def run(unknown: Tensor) -> list[Tensor]:

@@ -35,9 +35,14 @@ def calibrate(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: 
             for warning in [*table.notes, *name_warnings(scenario.class_names, exported.class_names)]:
                 terminal.warn(printable(warning))
             description = write_calibrated(draft, exported, scenario, others, bar)
-        used, offered = description["updates"][-1]["calibrated_on"], len(scenario.tasks[0].rows["test"])
+        record, classes = description["updates"][-1], len(exported.class_names)
+        used, offered = record["calibrated_on"], len(scenario.tasks[0].rows["test"])
+        if 2 * record["calibrated_classes"] < classes:
+            terminal.warn(
+                f"only {record['calibrated_classes']} of {classes} classes had images, and they stand for all."
+            )
         terminal.say(f"Calibrated on {counted(used, 'image')}, of {len(table.labels):,} in {data}.")
         if used < offered:
-            terminal.say(f"Left out {offered - used:,} that the model has learned, or whose class it does not know.")
+            terminal.say(f"Left out {offered - used:,} that are copies, were learned, or are of an unknown class.")
         terminal.say(f"It gives the same labels as before. The new model is in {Path(out)}")
     return description

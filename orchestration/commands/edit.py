@@ -3,16 +3,15 @@
 Each writes a new model to `out`, and returns its description. PyTorch is imported only after the checks.
 """
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from cl_core.data.indexing.labels import visible
-from cl_core.data.sources import open_images, require_source
+from cl_core.data.sources import open_images
 from cl_core.data.text import composed, counted, printable, some
 from cl_core.errors import InputError
-from orchestration.config.layers import Overrides
-from orchestration.config.reading import reading_settings
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.model.card import describe_update
@@ -64,18 +63,19 @@ def merge(first: AnyPath, second: AnyPath, *, out: AnyPath) -> dict[str, Any]:
     return _shown(description, out, describe_update(description["updates"][-1]))
 
 
-def forget(model: AnyPath, data: AnyPath, overrides: Overrides = (), *, out: AnyPath) -> dict[str, Any]:
+def forget(model: AnyPath, data: AnyPath | Iterable[AnyPath], *, out: AnyPath) -> dict[str, Any]:
     """Take images out of a frozen model, as if it had never learned them. They need no labels."""
     _require_frozen(model, "forget")
-    require_source(str(data))
-    settings, others = reading_settings(data, overrides, "`forget`")
-    if others:
-        raise InputError(f"{min(others)} has no effect on `forget`. Remove it.")
-    with new_folder(out, apart_from=[model, data]) as draft, ProgressBar() as bar:
+    given = [data] if isinstance(data, str | os.PathLike) else list(data)
+    sources = [Path(os.path.expanduser(each)).absolute() for each in given]  # noqa: PTH111 (pathlib raises)
+    if missing := [each for each, path in zip(given, sources, strict=True) if not os.access(path, os.F_OK)]:
+        raise InputError(f"{missing[0]} does not exist.")
+    with new_folder(out, apart_from=[model, *sources]) as draft, ProgressBar() as bar:
         from orchestration.model.editing import ExportedModel, write_forgetting
 
         exported = ExportedModel(model, for_update=True)
-        description = write_forgetting(draft, exported, open_images(settings, exported.pixel_ranges, bar), bar)
+        tables = [open_images(source, exported.pixel_ranges, bar) for source in sources]
+        description = write_forgetting(draft, exported, tables, bar)
     record = description["updates"][-1]
     if unknown := record["never_learned"]:
         with Terminal() as terminal:
@@ -133,7 +133,7 @@ def _require_frozen(model: AnyPath, command: str) -> None:
         return
     raise InputError(
         f"`{command}` could not equal training anew for {model}: {reason}. `perennial train --frozen` makes a model "
-        "for which it does, and `perennial train --from` follows a folder with any model."
+        "for which it does. If you have the images, use `perennial train`."
     )
 
 

@@ -33,7 +33,7 @@ def learn(
     require_source(str(data))
     given, checked = override_layer(overrides).values, Check.of(check, margin, class_margin)
     with Terminal() as terminal:
-        with new_folder(out) as draft, ProgressBar() as bar:
+        with new_folder(out, apart_from=[model]) as draft, ProgressBar() as bar:
             # After those checks, since PyTorch takes seconds.
             from cl_core.data.findings import warnings_about
             from cl_core.data.update import build_update
@@ -50,7 +50,7 @@ def learn(
             update = plan_update(exported, new)
             for warning in [*warnings_about(new), *name_warnings(new.class_names, exported.class_names)]:
                 terminal.warn(printable(warning))
-            gate = checked and Gate(checked, model, config.device, update.names, update.learned_images)
+            gate = checked and Gate(checked, model, config, update.names, update.learned_images)
             if is_news := bool(update.added or update.updated):
                 description = learn_update(exported, update, config, overrides, draft, unfinished_work(draft), bar)
             else:

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 from cl_core.data.cache import cache_key
 from cl_core.data.scenario import Scenario, build_scenario
 from cl_core.data.sources import open_source
+from cl_core.data.table import ImageTable
 from cl_core.data.text import counted, printable
 from cl_core.errors import InputError
 from orchestration.cluster.file import ClusterChoice
 from orchestration.cluster.remote import Remote
 from orchestration.commands.place import executor_for
 from orchestration.commands.run import submit_run
+from orchestration.config.execution import Execution
 from orchestration.config.layers import Layer, Overrides, flatten, override_layer, recipe_layers
 from orchestration.config.resolve import require_paths, resolve
 from orchestration.config.schema import Config
@@ -27,7 +29,7 @@ from orchestration.model.gate import Check, Gate
 from orchestration.model.integrity import DESCRIPTION, find_model
 from orchestration.model.learned_images import LearnedImages
 from orchestration.storage.folder import Folder
-from orchestration.storage.outputs import AnyPath, new_folder
+from orchestration.storage.outputs import AnyPath, new_folder, output_path
 from orchestration.storage.store import Location
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ _HELD_OUT, _HELD_OUT_OF_FEW, _FEW = 0.15, 0.3, 150
 class _Job:
     layers: list[Layer]
     scenario: Scenario
+    weights_from: "ExportedModel | None" = None
     updates: list[dict[str, Any]] = field(default_factory=list)
     """The model's history since its backbone was adapted."""
 
@@ -74,6 +77,8 @@ def train(
     layers = [*recipe_layers("frozen/custom" if frozen else "graft/custom"), Layer(_ALL_AT_ONCE), source, own]
     require_paths(resolve([Layer(_ALL_AT_ONCE | {"classifier": "gaussian"}), source] if from_model else layers))
     executor = executor_for(storage, cluster, no_ray)
+    if isinstance(executor, Executor):
+        _require_apart(executor.store.local, [data, out, *filter(None, [from_model])])
     with Terminal() as terminal:
         with new_folder(out, apart_from=[data, *filter(None, [from_model])]) as draft:
             # After those checks, since PyTorch takes seconds.
@@ -84,7 +89,7 @@ def train(
             job, gate = _job([_settings_of(earlier), source, own] if earlier else layers), None
             if checked and from_model:
                 learned = LearnedImages().including(job.scenario, job.scenario.learned_rows())
-                gate = Gate(checked, from_model, job.config.device, job.scenario.class_names, learned)
+                gate = Gate(checked, from_model, job.config, job.scenario.class_names, learned)
             if earlier and not _follow(earlier, job, terminal):
                 description = write_copy(draft, earlier, standalone=False, with_learning=True)
                 lines = [f"Nothing changed, so there is nothing to do. {Path(out)} is a copy of {from_model}."]
@@ -109,19 +114,27 @@ def _require_sense(own: Layer, from_model: AnyPath | None, frozen: bool, check: 
             raise InputError(f"{from_model} is not frozen, and --from keeps its method. Remove --frozen or --from.")
 
 
+def _require_apart(storage: Path, folders: list[AnyPath]) -> None:
+    for folder in folders:
+        if storage.is_relative_to(output_path(folder)):
+            raise InputError(f"The run would be kept in {storage}, within {folder}. Add --storage FOLDER.")
+
+
 def _settings_of(earlier: "ExportedModel") -> Layer:
     """Those of a model that a run made are kept without its tasks and its way of reading the data."""
-    values = flatten(earlier.config().nested()) | {"frozen_baseline": True}
+    values = {
+        key: value for key, value in flatten(earlier.config().nested()).items() if key not in Execution.model_fields
+    }
     if not values["data.learn_all"]:
         values = {key: value for key, value in values.items() if not key.startswith("data.")}
-    return Layer(values | _ALL_AT_ONCE)
+    return Layer(values | _ALL_AT_ONCE | {"frozen_baseline": True})
 
 
 def _job(layers: list[Layer]) -> _Job:
     """Read the data, and choose the share to hold out, unless the layers have one."""
     with ProgressBar() as bar:
         table = open_source(resolve(layers).data, bar)
-    layers = [Layer({"data.test_share": _HELD_OUT_OF_FEW if len(table.labels) < _FEW else _HELD_OUT}), *layers]
+    layers = [_share_for(table), *layers]
     config = resolve(layers)
     scenario = build_scenario(table, config.data, config.seed)
     if len(names := scenario.class_names) < 2:
@@ -132,6 +145,10 @@ def _job(layers: list[Layer]) -> _Job:
     return _Job(layers, scenario)
 
 
+def _share_for(table: ImageTable) -> Layer:
+    return Layer({"data.test_share": _HELD_OUT_OF_FEW if len(table.labels) < _FEW else _HELD_OUT})
+
+
 def _follow(earlier: "ExportedModel", job: _Job, terminal: Terminal) -> bool:
     """Say what has changed, and give the job the earlier backbone if that still serves. False if nothing has."""
     from orchestration.model.following import changed_settings, changes_since, why_train_anew
@@ -140,7 +157,7 @@ def _follow(earlier: "ExportedModel", job: _Job, terminal: Terminal) -> bool:
     changes = changes_since(earlier, job.scenario)
     if not earlier.description["knows_all_its_images"]:
         terminal.progress("The model's release did not record its photos, so the changes cannot be listed.")
-    elif not (changes or changed_settings(earlier, job.config)):
+    elif not (changes or changed_settings(earlier, job.config, job.scenario)):
         return False
     else:
         for line in changes.lines():
@@ -149,10 +166,14 @@ def _follow(earlier: "ExportedModel", job: _Job, terminal: Terminal) -> bool:
         terminal.warn("the new model is calibrated on these photos. Repeat `perennial calibrate` for your camera.")
     if reason := why_train_anew(earlier, job.config, job.scenario, changes):
         terminal.progress(f"Training anew, because {reason}.")
+        if job.config.data.test_share == _HELD_OUT_OF_FEW:  # the folder may have outgrown it
+            job.layers.insert(-1, _share_for(job.scenario.table))
+            job.scenario = build_scenario(job.scenario.table, job.config.data, job.config.seed)
     else:
         terminal.progress("Keeping the adapted backbone, and fitting the classifier to the folder as it is now.")
         job.layers.insert(-1, Layer({"method.adapted_from": earlier.folder.path, "frozen_baseline": False}))
-        job.updates = recorded_update(earlier, photos=changes.counts())["updates"]
+        updates = recorded_update(earlier, photos=changes.counts())["updates"]
+        job.weights_from, job.updates = earlier, [update for update in updates if "calibrated_on" not in update]
     return True
 
 
@@ -163,7 +184,7 @@ def _run_name(out: AnyPath, job: _Job, earlier: "ExportedModel | None") -> str:
 
 
 def _run_and_export(job: _Job, executor: Executor | Remote, name: str, draft: Folder) -> dict[str, Any]:
-    from orchestration.model.following import remember_paths
+    from orchestration.model.following import remember_paths, test_split_digest
     from orchestration.model.saving import amend
 
     if isinstance(executor, Executor) and not _needs_ray(job.config):
@@ -172,10 +193,11 @@ def _run_and_export(job: _Job, executor: Executor | Remote, name: str, draft: Fo
         baseline = submit_run(executor, name, job.layers).get("frozen_baseline", {})
     files = executor.model_files(name)
     task = json.loads(files[DESCRIPTION])["tasks"][0] | {"frozen_accuracy": baseline.get("final_accuracy")}
+    task["test_split"] = test_split_digest(job.scenario)
     while files:
         draft.write(*files.popitem())
     remember_paths(job.scenario)
-    return amend(draft, {"tasks": [task], "updates": job.updates})
+    return amend(draft, {"tasks": [task], "updates": job.updates}, job.weights_from)
 
 
 def _needs_ray(config: Config) -> bool:
@@ -192,6 +214,8 @@ def _summary(description: dict[str, Any], scenario: Scenario, out: AnyPath) -> l
     figures = ", ".join(f"{name} {value:.2f}" for name, value in reversed(accuracies.items()) if value is not None)
     is_cut = len(scenario.learned_last()) > 0
     tested = counted(task["test_images"], "held-out photo") + ("" if is_cut else " of your test split")
+    if (classes := len(set(scenario.labels[scenario.tasks[0].rows["test"]]))) < len(scenario.class_names):
+        tested += f", from {classes} of the {len(scenario.class_names)} classes"
     learned = f"{counted(len(scenario.learned_rows()), 'photo')} of {counted(len(scenario.class_names), 'class')}"
     return [
         f"Accuracy on {tested}: {figures}",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cl_core.data.held_out import distinct
 from cl_core.data.loader import Request
 from cl_core.data.progress import Report
 from cl_core.data.scenario import Scenario
@@ -27,10 +28,11 @@ def write_calibrated(
     learned, rows = exported.learned_images(), scenario.tasks[0].rows["test"]
     labels = rows_of_images(scenario, exported.class_names, exported.rows)
     rows = rows[(labels[rows] >= 0) & ~learned.has(scenario, rows)]
+    rows = rows[distinct(scenario.table.twins_of(rows))[0]]
     if len(rows) < _FEWEST:
         raise InputError(
-            f"Calibrating takes {_FEWEST} images that the model has not learned, of classes that it knows, and there "
-            f"are {len(rows)}. A few hundred are better."
+            f"Calibrating takes {_FEWEST} different images that the model has not learned, of classes that it knows, "
+            f"and there are {len(rows)}. A few hundred are better."
         )
     model = exported.restored(overrides)
     counts = model.calibration.state.get("counts", torch.zeros(0)).tolist()
@@ -39,12 +41,12 @@ def write_calibrated(
             "The model cannot be calibrated, because it learned classes with calibration.samples=0 or with release "
             "0.1.0. Give `perennial learn` images of each of those first."
         )
-    scores, features = [], []
+    scores, features = list[torch.Tensor](), list[torch.Tensor]()
     parts = np.array_split(rows, -(-len(rows) // BATCH_SIZE))
     for batch in model.reader(scenario).read(Request(tuple(part.tolist())) for part in parts):
         report("Calibrating", len(scores), len(parts))
         scores.append(model.classify(own := model.features(batch)).cpu())
         features.append(model.novelty_features(batch.images, own[:, None])[:, 0].cpu())
     model.calibration.calibrate_on(torch.cat(scores), torch.cat(features), torch.from_numpy(labels[rows]))
-    changes = {"updates": recorded_update(exported, calibrated_on=len(rows))["updates"], "learned_images": learned}
-    return write_successor(out, model, exported, changes)
+    updates = recorded_update(exported, calibrated_on=len(rows), calibrated_classes=len(set(labels[rows])))["updates"]
+    return write_successor(out, model, exported, {"updates": updates, "learned_images": learned})

@@ -75,7 +75,7 @@ def write_joined(out: Folder, first: ExportedModel, second: ExportedModel) -> di
     added, updated = ({name: n for name, n in counts.items() if (name in new) is is_new} for is_new in (True, False))
     changes = recorded_update(first, added=added, updated=updated, task=task.index)
     changes["tasks"].append({"name": None, "classes": [task.classes.start, task.classes.stop], "test_accuracy": None})
-    ranges = (second.pixel_ranges or {}) | (first.pixel_ranges or {}) if first.pixel_ranges is not None else None
+    ranges = None if first.pixel_ranges is None else {**(second.pixel_ranges or {}), **first.pixel_ranges}
     changes |= {
         "class_names": list(row_of),
         "class_texts": [*first.description["class_texts"], *new.values()],
@@ -86,17 +86,21 @@ def write_joined(out: Folder, first: ExportedModel, second: ExportedModel) -> di
     return write_successor(out, model, first, changes)
 
 
-def write_forgetting(out: Folder, exported: ExportedModel, table: ImageTable, report: Report) -> dict[str, Any]:
-    """Take the table's images out of a frozen model, under whichever labels and however often it learned them."""
-    learned, rows = exported.learned_images(), np.arange(len(table.labels))
-    row_of = dict(zip(learned.identities(table, rows), rows.tolist(), strict=True))
-    is_gone = np.isin(learned.records[:, 0], np.array(list(row_of), np.int64))
+def write_forgetting(out: Folder, exported: ExportedModel, tables: list[ImageTable], report: Report) -> dict[str, Any]:
+    """Take the tables' images out of a frozen model, under whichever labels and however often it learned them."""
+    learned = exported.learned_images()
+    place_of = {
+        pixels: (table.images, row)
+        for table in tables
+        for row, pixels in enumerate(learned.identities(table, np.arange(len(table.labels))))
+    }
+    is_gone = np.isin(learned.records[:, 0], np.array(list(place_of), np.int64))
     gone, rest = learned.records[is_gone], LearnedImages(learned.records[~is_gone])
     if not len(gone):
-        raise InputError(f"The model has learned none of these {counted(len(rows), 'image')}, so it cannot forget any.")
+        raise InputError(f"The model has learned none of these {counted(len(place_of), 'image')}.")
     if not len(rest.records):
         raise InputError("These are all the images that the model has learned. Delete the model instead.")
-    chosen, model = _Chosen(table.images, [row_of[pixels] for pixels in gone[:, 0].tolist()]), exported.as_stored()
+    chosen, model = _Chosen([place_of[pixels] for pixels in gone[:, 0].tolist()]), exported.as_stored()
     images = ImageTable(chosen, [], gone[:, 2], np.zeros(len(gone)), [], "")
     forget(model, Scenario(images, [], gone[:, 2].copy(), [], []), report)
     left = set(rest.records[:, 2].tolist())
@@ -104,23 +108,24 @@ def write_forgetting(out: Folder, exported: ExportedModel, table: ImageTable, re
     if emptied:
         model.remove_classes(list(emptied.values()))
     known = set(gone[:, 0].tolist())
-    unknown = sum(pixels not in known for pixels in row_of)
+    unknown = sum(pixels not in known for pixels in place_of)
     changes = recorded_update(exported, forgotten=len(gone), emptied=list(emptied), never_learned=unknown)
     return write_successor(out, model, exported, changes | _listed(exported, list(emptied)) | {"learned_images": rest})
 
 
 @dataclass(frozen=True)
 class _Chosen:
-    """Some of a store's images."""
+    """Some images of other stores."""
 
-    store: ImageStore
-    rows: list[int]
+    places: list[tuple[ImageStore, int]]
 
     def open(self, row: int) -> Image.Image:
-        return self.store.open(self.rows[row])
+        store, own = self.places[row]
+        return store.open(own)
 
     def where(self, row: int) -> str:
-        return self.store.where(self.rows[row])
+        store, own = self.places[row]
+        return store.where(own)
 
 
 def _listed(exported: ExportedModel, without: list[str]) -> dict[str, Any]:

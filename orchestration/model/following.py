@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from cl_core.data.cache import cache_folder, cache_key, locked, read_entry, write_entry
+from cl_core.data.digests import image_digests
 from cl_core.data.scenario import Scenario
+from cl_core.data.stores import FileStore
 from cl_core.data.text import counted, some
 from cl_core.errors import InputError
 from orchestration.config.schema import Config
@@ -29,9 +31,10 @@ class Changes:
     removed: dict[str, list[str | None]]
     new_classes: list[str]
     lost_classes: list[str]
+    has_other_tests: bool
 
     def __bool__(self) -> bool:
-        return bool(self.added or self.moved or self.removed)
+        return bool(self.added or self.moved or self.removed or self.has_other_tests)
 
     @property
     def renamed(self) -> dict[str, str]:
@@ -58,12 +61,13 @@ class Changes:
             *(photos("Added", f"to {name}", files) for name, files in self.added.items()),
             *(photos("Moved", f"from {a} to {b}", files) for (a, b), files in self.moved.items() if a not in renamed),
             *(photos("Removed", f"from {name}", files) for name, files in self.removed.items()),
+            *["The test split has changed"] * self.has_other_tests,
         ]
 
 
 def changes_since(earlier: ExportedModel, scenario: Scenario) -> Changes:
     """A photo is known by its pixels, so a new name or format is no change."""
-    learned, rows = earlier.learned_images(), scenario.learned_rows()
+    learned, rows = earlier.learned_images().in_classes(), scenario.learned_rows()
     name_at, paths = dict(zip(earlier.rows, earlier.class_names, strict=True)), _recalled_paths(learned)
     unmatched: dict[int, list[str]] = defaultdict(list)
     for pixels, _, label in learned.records.tolist():
@@ -75,7 +79,9 @@ def changes_since(earlier: ExportedModel, scenario: Scenario) -> Changes:
         else:
             arrived.append((name, _path(scenario, row), pixels))
     known, present = earlier.class_names, scenario.class_names
-    changes = Changes({}, {}, {}, [n for n in present if n not in known], [n for n in known if n not in present])
+    new, lost = [name for name in present if name not in known], [name for name in known if name not in present]
+    tests = test_split_digest(scenario)
+    changes = Changes({}, {}, {}, new, lost, earlier.description["tasks"][0].get("test_split", tests) != tests)
     for name, path, pixels in sorted(arrived):
         if unmatched[pixels]:
             changes.moved.setdefault((unmatched[pixels].pop(), name), []).append(path)
@@ -86,11 +92,24 @@ def changes_since(earlier: ExportedModel, scenario: Scenario) -> Changes:
     return changes
 
 
-def changed_settings(earlier: ExportedModel, config: Config) -> list[str]:
+def test_split_digest(scenario: Scenario) -> str | None:
+    """Of the user's own test images and their labels, if there are any."""
+    if len(scenario.learned_last()):
+        return None
+    rows = scenario.tasks[0].rows["test"]
+    names = [scenario.class_names[label] for label in scenario.labels[rows]]
+    return cache_key(sorted(zip(image_digests(scenario.table, rows)[:, 0].tolist(), names, strict=True)))
+
+
+def changed_settings(earlier: ExportedModel, config: Config, scenario: Scenario) -> list[str]:
     """The keys that would give another model from the same images."""
     before, now = earlier.config().identity(), config.identity()
     changed = [key for key in before.keys() | now.keys() if before.get(key) != now.get(key)]
-    deciding = ("data.test_share", "data.split_seed") if before["data.learn_all"] else ()
+    ranges, earlier_ranges = scenario.table.pixel_ranges or {}, earlier.pixel_ranges or {}
+    changed += ["data.white_level"] * any(
+        list(own) != list(earlier_ranges.get(kind, own)) for kind, own in ranges.items()
+    )
+    deciding = ["data.white_level", *["data.test_share", "data.split_seed"] * before["data.learn_all"]]
     return sorted(key for key in changed if key in deciding or not key.startswith(("data.", "calibration.held_out")))
 
 
@@ -101,7 +120,7 @@ def why_train_anew(earlier: ExportedModel, config: Config, scenario: Scenario, c
         return "the model has no backbone that graft adapted"
     if not description["config"]["data"].get("learn_all"):
         return "`perennial train` did not make the model"
-    if keys := changed_settings(earlier, config):
+    if keys := changed_settings(earlier, config, scenario):
         return f"{keys[0]} has changed"
     if (
         not len(scenario.learned_last())
@@ -111,6 +130,8 @@ def why_train_anew(earlier: ExportedModel, config: Config, scenario: Scenario, c
     updates = description.get("updates", [])
     if any(update.get("steps") for update in updates):
         return "an update has trained the backbone further"
+    if any(update.get("removed") for update in updates):
+        return "the model no longer knows the photos of its removed classes"
     since = sum(sum(update.get(kind, {}).values()) for update in updates for kind in ("added", "updated", "photos"))
     if (share := (since + sum(changes.counts().values())) / len(scenario.learned_rows())) > _MOST_CHANGED:
         return f"the changes since the backbone was adapted come to {share:.0%} of the photos"
@@ -139,5 +160,7 @@ def _entry(images: LearnedImages) -> Path:
 
 def _path(scenario: Scenario, row: int) -> str:
     """With its folder, unless that is named after its class."""
-    *_, folder, name = ["", *scenario.table.images.where(row).split("/")]
-    return name if folder in ("", scenario.class_names[scenario.labels[row]]) else f"{folder}/{name}"
+    if not isinstance(store := scenario.table.images, FileStore):
+        return store.where(row)
+    *_, folder, name = store.where(row).split("/")
+    return name if folder == scenario.class_names[scenario.labels[row]] else f"{folder}/{name}"

@@ -1,6 +1,7 @@
 """The gate of `--check`: a new model may not be much worse than the earlier one, on images that neither learned."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from cl_core.data.text import counted, printable, some
 from cl_core.data.update import build_evaluation
 from cl_core.errors import InputError
 from orchestration.config.reading import reading_settings
+from orchestration.config.schema import Config
 from orchestration.console.progress_bar import ProgressBar
 from orchestration.console.terminal import Terminal
 from orchestration.errors import CheckFailed
@@ -46,13 +48,21 @@ class Check:
 class Gate:
     """It measures the earlier model at once, so that a check which cannot be made is refused before training."""
 
-    def __init__(self, check: Check, earlier: AnyPath, device: str, classes: list[str], learned: LearnedImages) -> None:
+    def __init__(
+        self, check: Check, earlier: AnyPath, config: Config, classes: list[str], learned: LearnedImages
+    ) -> None:
         """`classes` and `learned` are those that the new model will have."""
         from orchestration.model.measuring import answers_of
         from orchestration.model.predictor import Predictor
 
-        self._check, self._earlier, self._device = check, earlier, {"device": device}
-        predictor, settings = Predictor(earlier, self._device), reading_settings(check.data, (), "--check")[0]
+        self._check, self._device = check, {"device": config.device}
+        # Images that come in the same form as the training images are read as those are.
+        is_alike = Path(check.data).expanduser().is_dir() == Path(config.data.source).is_dir()
+        reading = config.data.changed("unreadable", *["label_column"] * is_alike)
+        settings = reading_settings(
+            check.data, {f"data.{key}": getattr(config.data, key) for key in reading}, "--check"
+        )[0]
+        predictor = Predictor(earlier, self._device)
         with ProgressBar() as bar:
             self._images = build_evaluation(open_for_model(settings, predictor.pixel_ranges, bar), settings)
             self._before = before = answers_of(predictor, self._images, bar)

@@ -16,6 +16,8 @@ from orchestration.storage.documents import Damaged
 from orchestration.storage.folder import Folder
 
 _DIGESTS, _LABELS = "images.digests", "images.labels"
+DEPARTED = -2
+"""The label of an image that is in no class any more, but may have trained the weights."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,17 @@ class LearnedImages:
 
     def renumbered(self, labels: Mapping[int, int]) -> Self:
         """With these new labels for the old. Classes that get none are forgotten."""
+        labels = {DEPARTED: DEPARTED, **labels}
         records = [(*digests, labels[label]) for *digests, label in self.records.tolist() if label in labels]
         return self._sorted(np.array(records, np.int64).reshape(-1, 3))
+
+    def after(self, earlier: Self) -> Self:
+        """With the images of an earlier model of the same weights that are not among these."""
+        gone = earlier.records[~np.isin(earlier.records[:, 0], self.records[:, 0])]
+        return self.joined(type(self)(np.column_stack([gone[:, :2], np.full(len(gone), DEPARTED)])))
+
+    def in_classes(self) -> Self:
+        return type(self)(self.records[self.records[:, 2] != DEPARTED])
 
     def identities(self, table: ImageTable, rows: np.ndarray) -> list[int]:
         """The digest of each image's pixels, as it was recorded if the image's file was learned."""

@@ -50,7 +50,7 @@ def describe_model(learner: Learner, precision: str | None) -> dict[str, Any]:
         "precision": precision,
         "class_names": scenario.class_names,
         "class_texts": scenario.class_texts,
-        "trains": bool(learner.progress.losses or getattr(experiment.method, "adapted_from", "")),
+        "trains": bool(learner.progress.losses) or bool(getattr(experiment.method, "adapted_from", "")),
         "planned_tasks": model.task_count,
         "tasks": [task | test for task, test in zip(tasks, [{"test_accuracy": None}] * untested + tests, strict=True)],
         "learned_images": images.including(scenario, scenario.learned_last()),
@@ -84,10 +84,15 @@ def write_copy(folder: Folder, exported: ExportedModel, *, standalone: bool, wit
     return _write(folder, description | _backbone_included(folder, exported, asked=standalone), states)
 
 
-def amend(folder: Folder, changes: dict[str, Any]) -> dict[str, Any]:
-    """Change the description of a draft in this release's format, and return it."""
+def amend(folder: Folder, changes: dict[str, Any], weights_from: ExportedModel | None) -> dict[str, Any]:
+    """Change a draft's description, and return it. It goes on knowing the images that its weights came from."""
     exported = ExportedModel(folder.path)
     description, states = read_model(folder, REMEDY, (STATE, LEARNING))
+    if weights_from:
+        images = exported.learned_images().after(weights_from.learned_images())
+        arrays = {name: torch.from_numpy(array) for name, array in images.arrays().items()}
+        states[LEARNING] = _as_file(safetensors.torch.load(states[LEARNING]) | arrays)
+        description["learned_images"] = images.checksum()
     return _write(folder, description | changes | _backbone_included(folder, exported, asked=False), states)
 
 
@@ -126,8 +131,11 @@ def _serialised(model: ContinualModel, description: dict[str, Any]) -> tuple[dic
     learning |= {name: torch.from_numpy(array) for name, array in images.arrays().items()}
     stored = {key: value for key, value in description.items() if key != "checksums"}
     stored |= {"calibrated": model.calibration.is_fitted, "learned_images": images.checksum()}
-    files = {STATE: state, LEARNING: learning}
-    return stored, {name: safetensors.torch.save(tensors, {"format": str(FORMAT)}) for name, tensors in files.items()}
+    return stored, {STATE: _as_file(state), LEARNING: _as_file(learning)}
+
+
+def _as_file(tensors: dict[str, torch.Tensor]) -> bytes:
+    return safetensors.torch.save(tensors, {"format": str(FORMAT)})
 
 
 def _write(folder: Folder, description: dict[str, Any], states: dict[str, bytes]) -> dict[str, Any]:

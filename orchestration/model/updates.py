@@ -80,7 +80,7 @@ def plan_update(exported: ExportedModel, new: Scenario) -> Update:
         is_task=bool(task),
         learned_images=learned,
         learned_before=len(given.rows["train"]) - len(train),
-        relabelled=train[earlier.has(scenario, train)].tolist(),
+        relabelled=train[earlier.in_classes().has(scenario, train)].tolist(),
         repeated=int(repeated.sum()),
     )
 

@@ -13,7 +13,7 @@ from cl_core.data.progress import Report, unreported
 from cl_core.data.settings import DataSettings
 from cl_core.data.sources.digits import read_digits
 from cl_core.data.sources.image_folder import metadata_files, read_image_folder
-from cl_core.data.sources.manifest import is_manifest, read_manifest
+from cl_core.data.sources.manifest import images_listed_in, is_manifest, read_manifest
 from cl_core.data.sources.parquet import describe_missing_shards, holds_images, read_parquet
 from cl_core.data.sources.split_lists import find_split_lists
 from cl_core.data.stores import FileStore
@@ -38,16 +38,19 @@ def open_for_model(settings: DataSettings, ranges: PixelRanges, report: Report =
     return surveyed(_read(settings, report), report, ranges)
 
 
-def open_images(settings: DataSettings, ranges: PixelRanges, report: Report = unreported) -> ImageTable:
-    """Like `open_for_model`, for a use that needs no labels: any folder of images will do, or one image."""
-    path = Path(settings.source).expanduser().absolute()
-    is_image = path.is_file() and not is_manifest(path) and path.suffix.lower() != ".parquet"
-    folder, files = (path.parent, [path.name]) if is_image else (path, walk(path).images if path.is_dir() else [])
-    if files:
-        table = tabulate(path, FileStore(folder, files), files, ["any"] * len(files), layout="images")
+def open_images(source: Path, ranges: PixelRanges, report: Report = unreported) -> ImageTable:
+    """For a use that needs no labels: an image, any folder or manifest of images, or else a labelled source."""
+    if is_manifest(source):
+        files = [file.absolute() for file in images_listed_in(source)]
+    elif source.is_dir():
+        files = [source / file for file in walk(source).images]
+    else:
+        files = [source] if source.suffix.lower() != ".parquet" else []
+    if paths := [str(file) for file in files]:
+        table = tabulate(source, FileStore(source.parent, paths), paths, ["any"] * len(paths), layout="images")
         table = surveyed(table, report, ranges)
     else:
-        table = open_for_model(settings, ranges, report)
+        table = open_for_model(DataSettings(source=str(source)), ranges, report)
     for row, reason in table.unreadable.items():
         raise InputError(f"{table.images.where(row)} cannot be read: {reason}. Repair or remove it.")
     return table

@@ -120,6 +120,15 @@ def test_each_adapter_and_place_gets_its_own_features():
         assert torch.equal(cached(backbone, images, adapters=adapters), backbone(images, adapters=adapters).detach())
 
 
+def test_a_summary_without_a_name_is_not_cached():
+    backbone, images, found = wide_backbone(), torch.randn(2, 3, 48, 48), []
+    for token in range(4):
+        with backbone.recording({0: lambda _, tokens, token=token: tokens[:, token]}) as recorded:
+            cached(backbone, images)
+        found.append(recorded[0].sum().item())
+    assert len(set(found)) == 4
+
+
 def test_the_oldest_entries_make_room(monkeypatch):
     monkeypatch.setenv("PERENNIAL_FEATURE_CACHE_GB", "0.001")
     for batch in range(30):

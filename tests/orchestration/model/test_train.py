@@ -72,7 +72,8 @@ def test_a_folder_gives_a_model_of_all_its_photos_and_a_tracked_run(runs, steppe
     results = json.loads((runs / run.name / "results.json").read_text())
     (tested,), frozen = results["test_images"], results["frozen_baseline"]["final_accuracy"]
     assert (
-        f"on {tested} held-out photos: graft {run.final_accuracy:.2f}, frozen {frozen:.2f}" in capsys.readouterr().out
+        f"on {tested} held-out photos, from 4 of the 5 classes: graft {run.final_accuracy:.2f}, frozen {frozen:.2f}"
+        in capsys.readouterr().out
     )
     assert len(set(stepped)) == 49 - tested
     assert counts("model") == dict.fromkeys(KNOWN, 12) | {"teal": 1}
@@ -191,6 +192,23 @@ def test_following_trains_anew_for_other_settings_or_a_test_split_that_it_has_le
     assert "the model has learned photos that are now in the test split" in capsys.readouterr().out
 
 
+def test_photos_that_trained_the_kept_backbone_never_count_as_unseen(earlier, capsys):
+    Path("carved/test/red").mkdir(parents=True)
+    for number in range(4):
+        Path(f"photos/red/{number}.png").rename(f"carved/test/red/{number}.png")
+    later = perennial.train("photos", out="later", from_model=earlier).rename_classes({"teal": "cyan"}, out="renamed")
+    assert later.evaluate("carved/test", {"data.folders": "class"}).figures["training_images"]["images"] == 4
+    shutil.copytree("photos", "carved/train")
+    perennial.train("carved", out="anew", from_model=later)
+    assert "the model has learned photos that are now in the test split" in capsys.readouterr().out
+
+
+def test_another_test_split_is_a_change():
+    model = frozen(write_pictures("photos", KNOWN, 4, 1), "model")
+    Path("photos/test/red/4.png").rename("photos/test/blue/5.png")
+    assert (model.accuracy, perennial.train("photos", out="later", from_model=model).accuracy) == (100, 75)
+
+
 def test_a_model_of_a_run_can_be_followed(trained):
     model = trained()
     write_pictures("photos", [*KNOWN, "teal"], 9)
@@ -222,6 +240,7 @@ def test_the_gate_names_the_classes_that_fell_and_exits_with_one(earlier, capsys
         ("one --out new", "has only the class 'red'"),
         ("singles --out new", "no class with two different images"),
         ("photos --out photos/model", "lies within photos"),
+        (". --out ../new", "Add --storage"),
         ("photos --out one", "exists already"),
         ("photos --out new data.tasks=2", "need data.tasks=1"),
         ("photos --out new classifier=own", "need classifier=gaussian"),
@@ -282,7 +301,8 @@ def test_merging_models_equals_training_on_all_their_images_and_forgetting_undoe
     for number, file in enumerate(Path("b").glob("*/[0-9]*")):
         shutil.copy(file, f"flat/{number}.png")
     assert_same_model(both.forget("flat", out="forgot b"), first)
-    assert_same_model(merged.forget("a", out="forgot a"), second)
+    Path("listed.csv").write_text("\n".join(["path", *map(str, Path("a/red").iterdir())]))
+    assert_same_model(merged.forget(["a/blue", "listed.csv", *Path("a/teal").iterdir()], out="forgot a"), second)
     assert_same_model(perennial.load("forgot b").learn("b", out="learned again"), both)
 
 
@@ -320,6 +340,8 @@ def test_edits_that_would_be_untrue_are_refused(trained):
     model = frozen(write_pictures("photos", KNOWN, 4), "model")
     other = frozen(write_pictures("others", KNOWN, 4), "other", **{"readout.copies": 1})
     smaller = model.remove_classes("red", out="smaller")
+    for number in range(1, 25):
+        shutil.copy(Path(write_pictures("copies", ["red"], 1), "red/0.png"), f"copies/red/{number}.png")
     for act, problem in [
         (lambda: perennial.merge(model, graft, out="new"), "it is a model of graft"),
         (lambda: perennial.forget(graft, "photos", out="new"), "it is a model of graft"),
@@ -333,7 +355,8 @@ def test_edits_that_would_be_untrue_are_refused(trained):
         (lambda: model.rename_classes({"red": " "}, out="new"), "OLD=NEW"),
         (lambda: orchestration.rename_classes(model, ["red=a", "red=b"], out="new"), "two new names"),
         (lambda: perennial.calibrate(heads, "others", out="new"), "own classifier"),
-        (lambda: model.calibrate("photos", out="new"), "takes 20 images that the model has not learned"),
+        (lambda: model.calibrate("copies", out="new"), "and there are 1"),
+        (lambda: model.calibrate("photos", out="new"), "takes 20 different images that the model has not learned"),
     ]:
         with pytest.raises(perennial.InputError, match=problem):
             act()
