@@ -9,6 +9,7 @@ from cl_core.data.scenario import Task
 from cl_core.errors import InputError
 from cl_core.methods import find_method
 from cl_core.methods.contract import Method
+from cl_core.methods.settings import MethodSettings
 from cl_core.models import cpu_kernels
 from cl_core.models.loading import load_backbone
 from cl_core.seeding import seeded_hook
@@ -33,7 +34,7 @@ class GrowingMethod:
             cpu_kernels.keep_freed_memory()
         backbone.bf16 = experiment.train.precision == "bf16"
         if experiment.train.precision == "auto" and trained_in != "float32":
-            backbone.bf16 = _is_faster_in_bf16(backbone.width, device)
+            backbone.bf16 = _suits_bf16(experiment.method, backbone.width, device)
         backbone.tf32 = experiment.train.tf32 and device.type == "cuda" and not backbone.bf16
         if experiment.train.compile:
             backbone.compile_blocks()
@@ -77,9 +78,9 @@ class GrowingMethod:
         return {name: parameter.requires_grad for name, parameter in self.method.named_parameters()}
 
 
-def _is_faster_in_bf16(width: int, device: torch.device) -> bool:
+def _suits_bf16(method: MethodSettings, width: int, device: torch.device) -> bool:
     if device.type == "cpu":
-        return width >= cpu_kernels.NARROWEST and cpu_kernels.has_bf16()
+        return method.keeps_accuracy_in_bf16() and width >= cpu_kernels.NARROWEST and cpu_kernels.has_bf16()
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 

@@ -38,8 +38,8 @@ class TrainSettings(Settings):
     drop_patches: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """In training, each image loses this share of its patch tokens, at random. A step gets cheaper by about as much."""
     precision: Literal["auto", "bf16", "float32", "float64"] = "auto"
-    """`auto` is bf16 on a GPU that has it, and on such a processor from a width of 192. Elsewhere it is float32. bf16
-    applies within the backbone only."""
+    """`auto` is bf16 on a GPU that has it. On such a processor it is bf16 for graft and the frozen classifiers, from a
+    width of 192. Elsewhere it is float32. bf16 applies within the backbone only."""
     tf32: Annotated[bool, NEVER] = False
     """On CUDA, a float32 backbone uses TF32 matrix products. Projections and statistics never do. It changes the
     rounding."""

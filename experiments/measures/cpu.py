@@ -33,24 +33,23 @@ def measure(overrides: list[str]) -> None:
     torch.set_num_threads(1)
     for name in BACKBONES:
         backbone = [f"backbone.name={name}", "backbone.weights=random", "backbone.image_size=224"]
-        config = load_config("cpg/digits", [*backbone, "train.precision=auto", *overrides])
-        print(f"{config.backbone.name} at {config.backbone.image_size} pixels", flush=True)
-        _frozen_pass(config)
+        settings = [*backbone, "train.precision=auto", *overrides]
+        frozen = load_config("nearest-mean/digits", ["data.train_per_class=20", "data.test_per_class=4", *settings])
+        print(f"{frozen.backbone.name} at {frozen.backbone.image_size} pixels", flush=True)
+        precision = _frozen_pass(frozen)
         if name == BACKBONES[0]:
-            graft = [
-                *backbone,
-                "train.precision=auto",
+            settings += [
+                f"train.precision={precision}",
                 "train.drop_patches=0",
                 f"train.batch_size={_IMAGES_IN_A_STEP}",
-                *overrides,
             ]
-            _training_steps(config, load_config("graft/digits", graft))
-        few = ["data.train_per_class=20", "data.test_per_class=4"]
-        _second_run(load_config("nearest-mean/digits", [*backbone, *few, "train.precision=auto", *overrides]))
+            _training_steps(load_config("cpg/digits", settings), load_config("graft/digits", settings))
+        _second_run(frozen)
 
 
 @torch.no_grad()
-def _frozen_pass(config: Config) -> None:
+def _frozen_pass(config: Config) -> str:
+    """Returns the precision that it ran in."""
     model = ContinualModel(config, 1, CPU)
     backbone, dtype = model.backbone, torch.bfloat16 if model.backbone.bf16 else torch.float32
     images = torch.randn(_IMAGES, 3, backbone.image_size, backbone.image_size)
@@ -69,6 +68,7 @@ def _frozen_pass(config: Config) -> None:
         f"{seconds['timm'] / seconds['ours']:.1f}× as fast as timm, and {own_rate / product_rate:.0%} of the "
         f"{product_rate / 1e9:.0f} GFLOP/s of PyTorch's matrix product"
     )
+    return model.precision
 
 
 def _operations(backbone: Backbone) -> int:

@@ -64,7 +64,7 @@ def _learn_tasks(
         return
     frozen = None
     if config.frozen_baseline and not job.label and (baseline := frozen_counterpart(config)):
-        frozen = learner_for(baseline, runs_at_once=sharing, report=learner.report)
+        frozen = learner_for(baseline, runs_at_once=sharing, report=learner.report, trained_in=learner.model.precision)
         if not frozen.run(recorder.baseline_listener() if collectives.rank == 0 else None):
             return
     learner.learn_test_images()

@@ -31,6 +31,9 @@ class RanPACSettings(ScratchHeadSettings):
     adapters: bool = True
     """Train adapters in the first task. Without them, nothing trains."""
 
+    def keeps_accuracy_in_bf16(self) -> bool:
+        return not self.adapters
+
     def ignored(self) -> dict[str, str]:
         unused = [] if self.adapters else ["hidden", "dropout", "head_scale"]
         return super().ignored() | dict.fromkeys(unused, "method.adapters is off")

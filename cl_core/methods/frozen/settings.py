@@ -17,6 +17,9 @@ class NearestMeanSettings(MethodSettings):
     temperature: Temperature = 0.05
     """Cosines are divided by this. It shapes a prediction's probability, and never changes its label."""
 
+    def keeps_accuracy_in_bf16(self) -> bool:
+        return True
+
 
 class HSICBOSettings(MethodSettings):
     temperature: Temperature = 0.0625

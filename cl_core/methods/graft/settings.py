@@ -42,6 +42,9 @@ class GraftSettings(MethodSettings):
     """The folder of a graft model. The first task takes its adapted backbone, and trains nothing. `train --from` sets
     it."""
 
+    def keeps_accuracy_in_bf16(self) -> bool:
+        return True
+
     def ignored(self) -> dict[str, str]:
         later = [] if self.train_later_tasks else ["protection", "distillation", "ramp"]
         reasons = dict.fromkeys(later, "method.train_later_tasks is off")

@@ -15,7 +15,7 @@ from orchestration.reporting.groups import gather, run_folders
 from orchestration.reporting.tables import report_tables
 from orchestration.storage.store import Store
 from tests.released.make_fixtures import HERE
-from tests.tiny import TINY
+from tests.tiny import TINY, learner_for, tiny_config
 
 
 def read(file):
@@ -72,6 +72,7 @@ def test_auto_is_bf16_on_a_processor_that_has_it_but_what_began_in_float32_stays
     settings = {"backbone.name": "vit_tiny_patch16_224", "backbone.weights": "random", "backbone.image_size": 16}
     settings |= {"data.classes": 2, "data.tasks": 1, "data.test_per_class": 2, "train.precision": "auto"}
     assert (run("slow", has_bf16=False), run("fast", has_bf16=True)) == ("float32", "bf16")
+    assert learner_for(tiny_config(settings)).model.precision == "float32", "CPG may lose accuracy in bf16"
     assert orchestration.load("runs/slow/model").model.precision == "float32"
     assert orchestration.load("runs/fast/model").model.precision == "bf16"
     Path("runs/slow/results.json").unlink()
