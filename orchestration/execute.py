@@ -123,8 +123,9 @@ class Executor:
         """Write a report on these runs and sweeps into `out`, and send it to MLflow."""
         for name in names:
             damage_in(named_record, self.store, name)  # refuses an unknown name before the slow imports
+        from orchestration.reporting.files import report_files
         from orchestration.reporting.groups import run_folders
-        from orchestration.reporting.page import report_files, write_report
+        from orchestration.reporting.page import write_report
         from orchestration.reporting.ranking import Ranking
 
         folders, leading = run_folders(self.store, names), []

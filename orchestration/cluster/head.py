@@ -100,7 +100,7 @@ def model() -> None:
 
 
 def report() -> None:
-    from orchestration.reporting.page import report_files
+    from orchestration.reporting.files import report_files
 
     executor, names = _asked()
     os.environ.setdefault("MLFLOW_TRACKING_URI", MLFLOW_ADDRESS)

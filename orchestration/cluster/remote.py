@@ -84,7 +84,7 @@ class Remote:
         return unpack(self._ask_about("model", name))
 
     def report(self, names: list[str], out: Folder, terminal: Terminal) -> None:
-        from orchestration.reporting.page import replace_report
+        from orchestration.reporting.files import replace_report
 
         terminal.say(f"Making the report on {self}.")
         replace_report(out, unpack(self._ask_about("report", names)))

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from cl_core.data.sources import open_for_model, require_source
+from cl_core.data.splitting import training_on_validation
 from cl_core.data.text import counted, printable
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides
@@ -31,7 +32,7 @@ def report_on_model(model: str, data: str, overrides: Overrides, out: Folder, te
     with ProgressBar() as bar:
         table = open_for_model(settings, predictor.pixel_ranges, bar)
         examination = examine(predictor, table, settings, bar)
-    warnings = [note for note in table.notes if "the validation images" not in note]  # their labels are checked too
+    warnings = list(training_on_validation(table).notes)  # their labels are checked too
     warnings += [f"skipped {counted(len(table.unreadable), 'unreadable image')}."] if table.unreadable else []
     warnings += name_warnings(list(table.class_names), predictor.class_names)
     title = f"{Path(folder.path).name} on {Path(data).absolute().name}"

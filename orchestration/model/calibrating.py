@@ -2,18 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from cl_core.data.held_out import distinct
-from cl_core.data.loader import Request
 from cl_core.data.progress import Report
 from cl_core.data.scenario import Scenario
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides
 from orchestration.model.class_names import rows_of_images
 from orchestration.model.exported import ExportedModel
-from orchestration.model.predictor import BATCH_SIZE
+from orchestration.model.predictor import in_batches
 from orchestration.model.saving import recorded_update, write_successor
 from orchestration.storage.folder import Folder
 
@@ -42,9 +40,7 @@ def write_calibrated(
             "0.1.0. Give `perennial learn` images of each of those first."
         )
     scores, features = list[torch.Tensor](), list[torch.Tensor]()
-    parts = np.array_split(rows, -(-len(rows) // BATCH_SIZE))
-    for batch in model.reader(scenario).read(Request(tuple(part.tolist())) for part in parts):
-        report("Calibrating", len(scores), len(parts))
+    for batch in in_batches(model, scenario, rows, "Calibrating", report):
         scores.append(model.classify(own := model.features(batch)).cpu())
         features.append(model.novelty_features(batch.images, own[:, None])[:, 0].cpu())
     model.calibration.calibrate_on(torch.cat(scores), torch.cat(features), torch.from_numpy(labels[rows]))

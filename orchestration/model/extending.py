@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from cl_core.data.loader import Request
 from cl_core.errors import Diverged, InputError
 from cl_core.training.memory import memory_explained
 from cl_core.training.model import ContinualModel
@@ -18,7 +17,7 @@ from orchestration.devices import device_here, layout_here
 from orchestration.errors import Interrupted, TrainingFailed
 from orchestration.model.exported import ExportedModel
 from orchestration.model.paths import without_paths
-from orchestration.model.predictor import BATCH_SIZE
+from orchestration.model.predictor import in_batches
 from orchestration.model.resuming import UpdateListener, update_key
 from orchestration.model.saving import recorded_update, write_successor
 from orchestration.model.updates import Update
@@ -105,12 +104,9 @@ def learn_update(
 def _accuracy(model: ContinualModel, update: Update, bar: ProgressBar) -> float | None:
     """On the update's test images, among all classes."""
     images, rows, correct = update.images["test"], torch.tensor(update.rows), 0
-    starts = range(0, len(images), BATCH_SIZE)
-    batches = model.reader(update.scenario).read(Request(tuple(map(int, images[s : s + BATCH_SIZE]))) for s in starts)
-    for start, batch in zip(starts, batches, strict=True):
+    for batch in in_batches(model, update.scenario, images, "Testing", bar):
         predicted = rows[model.scores(batch).cpu()[:, rows].argmax(1)]
         correct += int((predicted == batch.labels.cpu()).sum())
-        bar("Testing", start, len(images))
     return 100 * correct / len(images) if len(images) else None
 
 

@@ -141,21 +141,18 @@ def why_train_anew(earlier: ExportedModel, config: Config, scenario: Scenario, c
 def remember_paths(scenario: Scenario) -> None:
     """A model holds no file name, so this machine's cache keeps them, to name the photos that are later removed."""
     rows = scenario.learned_rows()
-    images = LearnedImages().including(scenario, rows)
-    paths = {
-        pixels: _path(scenario, row)
-        for pixels, row in zip(images.identities(scenario.table, rows), rows.tolist(), strict=True)
-    }
-    with suppress(InputError), locked(entry := _entry(images)):
+    digests = image_digests(scenario.table, rows)[:, 0].tolist()
+    paths = {pixels: _path(scenario, row) for pixels, row in zip(digests, rows.tolist(), strict=True)}
+    with suppress(InputError), locked(entry := _entry(sorted(digests))):
         write_entry(entry, json.dumps(paths).encode())
 
 
 def _recalled_paths(images: LearnedImages) -> dict[str, str]:
-    return json.loads(read_entry(_entry(images)) or "{}")
+    return json.loads(read_entry(_entry(images.records[:, 0].tolist())) or "{}")
 
 
-def _entry(images: LearnedImages) -> Path:
-    return cache_folder() / "photo-names" / cache_key(images.records[:, 0].tolist())
+def _entry(sorted_digests: list[int]) -> Path:
+    return cache_folder() / "photo-names" / cache_key(sorted_digests)
 
 
 def _path(scenario: Scenario, row: int) -> str:

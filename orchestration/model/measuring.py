@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from cl_core.data.loader import Request
 from cl_core.data.progress import Report
 from cl_core.data.scenario import Scenario
 from cl_core.data.survey import at_pixel_ranges
 from cl_core.metrics import calibration_error, reliability
 from orchestration.model.class_names import known_as
 from orchestration.model.learned_images import LearnedImages
-from orchestration.model.predictor import BATCH_SIZE, Predictor
+from orchestration.model.predictor import Predictor, in_batches
 
 _MOST_LISTED = 20
 
@@ -41,21 +40,19 @@ class Answers:
 
 def answers_of(predictor: Predictor, scenario: Scenario, report: Report) -> Answers:
     scenario = replace(scenario, table=at_pixel_ranges(scenario.table, predictor.pixel_ranges))
-    rows = scenario.tasks[0].rows["test"].tolist()
-    requests = [Request(tuple(rows[start : start + BATCH_SIZE])) for start in range(0, len(rows), BATCH_SIZE)]
+    rows = scenario.tasks[0].rows["test"]
     labels, probabilities, novelty = list[int](), list[float](), list[float]()
-    for batch in predictor.model.reader(scenario).read(requests):
+    for batch in in_batches(predictor.model, scenario, rows, "Evaluating", report):
         found = predictor.assess(batch.images)
         labels += found.scores.argmax(1).tolist()
         probabilities += found.probabilities.amax(1).tolist()
         novelty += [] if found.novelty is None else found.novelty.tolist()
-        report("Evaluating", len(labels), len(rows))
     names = known_as(scenario.class_names, predictor.class_names)
     return Answers(
-        np.array([scenario.table.images.where(row) for row in rows], object),
+        np.array([scenario.table.images.where(row) for row in rows.tolist()], object),
         np.array(names, object)[scenario.labels[rows]],
         np.isin(names, predictor.class_names)[scenario.labels[rows]],
-        LearnedImages.of_model(predictor.folder, predictor.description).has(scenario, np.array(rows)),
+        LearnedImages.of_model(predictor.folder, predictor.description).has(scenario, rows),
         np.array(predictor.class_names, object)[labels],
         np.array(probabilities),
         np.array(novelty) if novelty else None,

@@ -18,7 +18,7 @@ from cl_core.errors import InputError
 from cl_core.seeding import random_for
 from cl_core.training.model import ContinualModel
 from orchestration.config.reading import reading_settings
-from orchestration.model.class_names import known_as
+from orchestration.model.class_names import rows_of_images
 from orchestration.model.exported import ExportedModel
 
 _MOST_IMAGES = 1000
@@ -38,14 +38,14 @@ class CheckImages:
         """Of the images that `evaluate` reads, those of the model's classes."""
         settings, _ = reading_settings(data, {"data.unreadable": "skip"}, "an export")
         table = at_pixel_ranges(open_for_model(settings, exported.pixel_ranges, report), exported.pixel_ranges)
-        scenario, places = build_evaluation(table, settings), {name: at for at, name in enumerate(exported.class_names)}
-        place = np.array([places.get(name, -1) for name in known_as(scenario.class_names, exported.class_names)])
+        scenario, names = build_evaluation(table, settings), exported.class_names
+        labels = rows_of_images(scenario, names, list(range(len(names))))
         rows = scenario.tasks[0].rows["test"]
-        if not len(rows := rows[place[scenario.labels[rows]] >= 0]):
+        if not len(rows := rows[labels[rows] >= 0]):
             raise InputError(f"{data} has no image of a class that the model knows. Name other images after --data.")
         unseen = rows[~exported.learned_images().has(scenario, rows)]
         rows = random_for("int8").permutation(unseen if len(unseen) else rows)[:_MOST_IMAGES]
-        return cls(scenario, rows, place[scenario.labels[rows]], not len(unseen))
+        return cls(scenario, rows, labels[rows], not len(unseen))
 
 
 @dataclass(frozen=True)

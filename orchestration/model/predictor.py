@@ -2,14 +2,17 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from cl_core.data.batches import Batch
+from cl_core.data.batches import Batch, Request
 from cl_core.data.decoding import MOST_PIXELS
+from cl_core.data.progress import Report, unreported
+from cl_core.data.scenario import Scenario
 from cl_core.errors import InputError
 from cl_core.models.backbone import Backbone
 from cl_core.training.model import ContinualModel
@@ -103,6 +106,17 @@ class Predictor:
         model = self.model
         pretrained = model.pretrained() if with_novelty and model.novelty_is_pretrained else None
         return assess(model, self._rows, images, pretrained)
+
+
+def in_batches(
+    model: ContinualModel, scenario: Scenario, rows: np.ndarray, what: str = "", report: Report = unreported
+) -> Iterator[Batch]:
+    """These rows of the scenario, in order and as the model takes them. Progress is reported as `what`."""
+    starts = range(0, len(rows), BATCH_SIZE)
+    requests = (Request(tuple(rows[start : start + BATCH_SIZE].tolist())) for start in starts)
+    for start, batch in zip(starts, model.reader(scenario).read(requests), strict=True):
+        report(what, start, len(rows))
+        yield batch
 
 
 def assess(model: ContinualModel, rows: Tensor, images: Tensor, pretrained: Backbone | None) -> Assessment:

@@ -10,7 +10,6 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from cl_core.data.batches import Request
 from cl_core.models.loading import backbone_files, backbone_fingerprint
 from cl_core.models.settings import BackboneSettings
 from cl_core.training.model import ContinualModel
@@ -22,7 +21,7 @@ from orchestration.model.integrity import CARD, DESCRIPTION, FORMAT, LEARNING, R
 from orchestration.model.learned_images import LearnedImages
 from orchestration.model.mlflow_files import mlflow_files
 from orchestration.model.paths import has_local_backbone, without_paths
-from orchestration.model.predictor import BATCH_SIZE
+from orchestration.model.predictor import in_batches
 from orchestration.storage.folder import Folder
 from orchestration.storage.provenance import versions
 
@@ -110,10 +109,9 @@ def recorded_update(exported: ExportedModel, **update: Any) -> dict[str, Any]:
 def _without_repeats(learner: Learner, rows: np.ndarray, accuracy: float, images: LearnedImages) -> dict[str, Any]:
     """A task's test figures without the test images that are training images too."""
     model, right = learner.model, round(accuracy * len(rows) / 100)
-    if repeats := rows[images.has(learner.scenario, rows)].tolist():
-        requests = (Request(tuple(repeats[at : at + BATCH_SIZE])) for at in range(0, len(repeats), BATCH_SIZE))
+    if len(repeats := rows[images.has(learner.scenario, rows)]):
         with model.between_steps("card"):
-            for batch in model.reader(learner.scenario).read(requests):
+            for batch in in_batches(model, learner.scenario, repeats):
                 right -= int((model.scores(batch).argmax(1) == batch.labels).sum())
     count = len(rows) - len(repeats)
     return {

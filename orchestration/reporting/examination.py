@@ -1,6 +1,6 @@
 """Decides which scores a model's report may show, and ranks the labels that look wrong."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +8,9 @@ import numpy as np
 from cl_core.data.progress import Report
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.settings import DataSettings
-from cl_core.data.splitting import splits_in_use
+from cl_core.data.splitting import splits_in_use, training_on_validation
 from cl_core.data.survey import at_pixel_ranges
-from cl_core.data.table import SPARE, TRAIN, ImageTable
+from cl_core.data.table import SPARE, ImageTable
 from cl_core.data.text import counted, some
 from cl_core.data.update import build_evaluation
 from cl_core.errors import InputError
@@ -103,9 +103,7 @@ def examine(predictor: Predictor, table: ImageTable, settings: DataSettings, rep
 
 def _all_images(table: ImageTable, settings: DataSettings, known_names: list[str]) -> Scenario:
     """One task whose `test` rows are the images of every split, with the classes in the model's spelling."""
-    splits = table.splits.copy()
-    splits[[row for reason, rows in table.spare.items() if "validation" in reason for row in rows]] = TRAIN
-    rows = np.flatnonzero(splits_in_use(replace(table, splits=splits), settings) != SPARE)
+    rows = np.flatnonzero(splits_in_use(training_on_validation(table), settings) != SPARE)
     spelled = np.array(known_as(list(table.class_names), known_names), object)
     names, labels = sorted(set(spelled[table.labels[rows]])), np.full(len(table.labels), -1)
     place = {name: at for at, name in enumerate(names)}

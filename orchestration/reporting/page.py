@@ -7,13 +7,12 @@ from orchestration.console.progress_bar import ProgressBar
 from orchestration.reporting.close_up import draw_close_up
 from orchestration.reporting.comparisons import draw_comparisons
 from orchestration.reporting.drawing import Gallery
-from orchestration.reporting.files import rendered, replace_report, report_files
+from orchestration.reporting.files import rendered, replace_report
 from orchestration.reporting.groups import gather
 from orchestration.reporting.tables import Table, report_tables
 from orchestration.storage.folder import Folder
 from orchestration.storage.record import REPORT_PAGE
 
-__all__ = ["replace_report", "report_files", "write_report"]
 _MOST_CLOSE_UPS = 6
 
 

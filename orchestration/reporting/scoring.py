@@ -1,6 +1,5 @@
 """Scores labelled images without their labels: by the model if it has not learned them, or else by cross-validation."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,12 +8,11 @@ import torch
 from cl_core.classifiers.cross_validation import can_be_scored, cross_validated, folds_of
 from cl_core.classifiers.readout import Part, Readout
 from cl_core.classifiers.settings import ReadoutSettings
-from cl_core.data.batches import Batch, Request
 from cl_core.data.progress import Report
 from cl_core.data.scenario import Scenario
 from cl_core.training.model import ContinualModel
 from orchestration.model.measuring import Answers, answers_of
-from orchestration.model.predictor import BATCH_SIZE, Predictor
+from orchestration.model.predictor import Predictor, in_batches
 
 MODEL, CROSS_VALIDATION = "model", "cross-validation"
 _WIDEST_WITH_REGIONS = 1024
@@ -43,7 +41,7 @@ def scored_by_model(predictor: Predictor, scenario: Scenario, rows: np.ndarray, 
     # They tell only the best class's probability, so the errors are read again for that of their label.
     wrong, place = ~answers.is_right, {name: at for at, name in enumerate(predictor.class_names)}
     places, found = torch.tensor([place.get(name, -1) for name in scenario.class_names]), list[float]()
-    for batch in _batches(predictor.model, scenario, rows[wrong], "Weighing the errors", report):
+    for batch in in_batches(predictor.model, scenario, rows[wrong], "Weighing the errors", report):
         probabilities = predictor.assess(batch.images, with_novelty=False).probabilities.cpu()
         found += probabilities[torch.arange(len(batch)), places[batch.labels.cpu()]].tolist()
     of_labels = answers.probabilities.copy()
@@ -84,7 +82,7 @@ def _pretrained_features(
     backbone, features, done = model.pretrained(), torch.empty(0), 0
     readout = Readout(ReadoutSettings(blocks=3, regions=backbone.width <= _WIDEST_WITH_REGIONS), backbone)
     with backbone.caching():
-        for batch in _batches(model, scenario, rows, "Computing features", report):
+        for batch in in_batches(model, scenario, rows, "Computing features", report):
             with readout.recording(backbone) as regions:
                 joined = readout.joined(backbone(batch.images), regions)
             if not done:
@@ -92,11 +90,3 @@ def _pretrained_features(
             features[done : done + len(batch)] = joined.cpu()
             done += len(batch)
     return features, readout.parts
-
-
-def _batches(model: ContinualModel, scenario: Scenario, rows: np.ndarray, what: str, report: Report) -> Iterator[Batch]:
-    starts = range(0, len(rows), BATCH_SIZE)
-    requests = (Request(tuple(rows[start : start + BATCH_SIZE].tolist())) for start in starts)
-    for start, batch in zip(starts, model.reader(scenario).read(requests), strict=True):
-        report(what, start, len(rows))
-        yield batch

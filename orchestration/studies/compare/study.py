@@ -11,7 +11,8 @@ from orchestration.config.resolve import resolve
 from orchestration.config.yaml_text import to_yaml
 from orchestration.console.formats import show_values
 from orchestration.errors import TrainingFailed
-from orchestration.reporting.page import report_files, write_report
+from orchestration.reporting.files import report_files
+from orchestration.reporting.page import write_report
 from orchestration.reporting.ranking import Ranking
 from orchestration.reporting.trials import PointResults, choose, trial_row
 from orchestration.storage.documents import Damaged, damage_in

@@ -7,7 +7,8 @@ from typing import Any
 from orchestration.config.layers import Layer
 from orchestration.config.resolve import resolve
 from orchestration.errors import TrainingFailed
-from orchestration.reporting.page import report_files, write_report
+from orchestration.reporting.files import report_files
+from orchestration.reporting.page import write_report
 from orchestration.storage.record import REPORT_PAGE, RESULTS, RunState, trial_folder
 from orchestration.storage.record_types import ListedTrial, ReproductionRecord, current_origin
 from orchestration.studies.plans import ReproducePlan

@@ -13,7 +13,7 @@ from orchestration.cluster.file import ClusterFile
 from orchestration.cluster.job import _with_paths_here
 from orchestration.cluster.messages import Request
 from orchestration.cluster.remote import store_results
-from orchestration.reporting.page import replace_report
+from orchestration.reporting.files import replace_report
 from orchestration.storage.folder import Folder
 from tests.released.make_fixtures import HERE, sweep
 from tests.tiny import TINY
