@@ -40,7 +40,9 @@ def diagnose(model: ContinualModel, scenario: Scenario, weights_by_task: Iterabl
     # An image is always in the same batch, so one whose features have not moved has a drift of exactly zero.
     together = IMAGES_PER_TASK // count
     groups = (requests[start : start + together] for start in range(0, len(requests), together))
-    probes = list(model.reader(scenario).read(Request(sum((r.rows for r in group), ())) for group in groups))
+    rows = [sum((request.rows for request in group), ()) for group in groups]
+    probes = list(model.reader(scenario).read(map(Request, filter(None, rows))))
+    due = list(accumulate(map(bool, rows)))  # where classes recur, a group of tasks may have no test image
     at_own_end: dict[str, Tensor] = {}
     drift: dict[str, list[list[float]]] = {}
     seen: list[dict[str, Tensor]] = []
@@ -50,7 +52,7 @@ def diagnose(model: ContinualModel, scenario: Scenario, weights_by_task: Iterabl
         model.method.eval()
         are_fixed = model.has_fixed_features()
         seen, were_fixed = seen if were_fixed and are_fixed else [], are_fixed
-        seen += [_observe(model.method, probe) for probe in probes[len(seen) : task.index // together + 1]]
+        seen += [_observe(model.method, probe) for probe in probes[len(seen) : due[task.index // together]]]
         for name in seen[0].keys() & {"features", "prompts"}:
             now = torch.cat([part[name] for part in seen])[: ends[task.index]].flatten(2)
             then = at_own_end.get(name, now[:0])
@@ -73,7 +75,9 @@ def cosines(vectors: np.ndarray) -> np.ndarray:
 def _probe(task: Task, count: int) -> Request:
     """Evenly spaced, and so spread over the classes, since rows are in order of class."""
     rows = task.rows["test"]
-    return Request(tuple(rows[np.unique(np.linspace(0, len(rows) - 1, count).round().astype(int))].tolist()))
+    return Request(
+        tuple(rows[np.unique(np.linspace(0, len(rows) - 1, count if len(rows) else 0).round().astype(int))].tolist())
+    )
 
 
 def _observe(method: Method, batch: Batch) -> dict[str, Tensor]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cl_core.methods.contract import Method as Method
     from cl_core.methods.contract import MethodSettings as MethodSettings
     from cl_core.methods.contract import Output as Output
+    from cl_core.methods.contract import Replay as Replay
     from cl_core.methods.contract import Report as Report
     from cl_core.methods.contract import Stage as Stage
     from cl_core.methods.contract import TaskWork as TaskWork
@@ -39,7 +40,7 @@ _NAMES = {
     "merge predict remove_classes rename_classes train",
     "cl_core.errors": "InputError",
     "orchestration.errors": "CheckFailed Interrupted TrainingFailed",
-    "cl_core.methods.contract": "Kept Method MethodSettings Output Report Stage TaskWork linear_in_totals",
+    "cl_core.methods.contract": "Kept Method MethodSettings Output Replay Report Stage TaskWork linear_in_totals",
     "cl_core.data.batches": "Batch",
     "cl_core.data.scenario": "Task",
     "cl_core.models.adapters": "BlockAdapters Bottleneck LowRank",

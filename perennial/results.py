@@ -45,8 +45,19 @@ class Scores:
     """None with a single task."""
     accuracy_by_stage: list[float] = field(repr=False)
     """After each task, over all classes so far."""
-    accuracy_matrix: list[list[float]] = field(repr=False)
-    """Row i holds the accuracy on each task so far, after task i."""
+    accuracy_matrix: list[list[float | None]] = field(repr=False)
+    """Row i holds the accuracy on each task so far, after task i. None is for a task with no test image."""
+    task_given_accuracy: float | None = field(repr=False)
+    """Among the classes of each image's own task. None in a run that an earlier release finished."""
+    anytime_accuracy: float | None = field(repr=False)
+    """Of a stream."""
+    base_accuracy: float | None = field(repr=False)
+    novel_accuracy: float | None = field(repr=False)
+    harmonic_accuracy: float | None = field(repr=False)
+    """The three are those of few-shot sessions."""
+    head_accuracy: float | None = field(repr=False)
+    tail_accuracy: float | None = field(repr=False)
+    """The two are those of a long tail."""
 
 
 @dataclass(frozen=True)
@@ -128,4 +139,4 @@ class Status:
 
 
 def _figures(results: dict[str, Any]) -> dict[str, Any]:
-    return {name: results[name] for name in Scores.__dataclass_fields__}
+    return {name: results.get(name) for name in Scores.__dataclass_fields__}

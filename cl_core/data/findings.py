@@ -45,12 +45,13 @@ def unused_rows(scenario: Scenario, settings: DataSettings) -> dict[str, list[in
     table = scenario.table
     used = np.concatenate([rows for task in scenario.tasks for rows in task.rows.values()])
     remaining = np.setdiff1d(np.arange(len(table.labels)), used)
+    limits = ["train_per_class", "test_per_class", *settings.changed("shots", "long_tail")]
     reasons = {
         "unreadable": list(table.unreadable),
         **table.spare,
         "of classes that are in no task": np.flatnonzero(scenario.labels < 0),
         "not chosen by data.domains and data.test_domains": np.flatnonzero(splits_in_use(table, settings) == SPARE),
-        "beyond data.train_per_class or data.test_per_class": remaining,
+        f"beyond {' or '.join(f'data.{key}' for key in limits)}": remaining,
     }
     unused = {}
     for reason, rows in reasons.items():

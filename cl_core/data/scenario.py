@@ -7,7 +7,7 @@ import numpy as np
 
 from cl_core.data.digests import image_digests
 from cl_core.data.progress import Report, unreported
-from cl_core.data.schedule import class_arrivals, class_order, domain_arrivals, domain_column, domains_in_use
+from cl_core.data.schedule import class_arrivals, class_order, domain_arrivals, domain_column, domains_in_use, parts_of
 from cl_core.data.settings import DataSettings
 from cl_core.data.sources import open_source
 from cl_core.data.splitting import (
@@ -18,11 +18,15 @@ from cl_core.data.splitting import (
     training_on_validation,
     unsplit_as_training,
 )
+from cl_core.data.stream import si_blurry
 from cl_core.data.table import UNSPLIT, ImageTable
 from cl_core.data.text import counted
+from cl_core.data.thinning import few_shot, long_tailed
 from cl_core.errors import InputError
+from cl_core.seeding import random_for
 
 _MOST_NAMED = 10
+_TESTED_EVERY, _FEWEST_TESTS = 1000, 10
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,24 @@ class Task:
     classes: range
     """Its labels. Classes are numbered in the order in which they arrive. Tasks that are domains all have the same.
 
-    An update that mixes known classes with others has all labels. One of a single known class has an empty range."""
+    Where classes recur, and in an update that mixes known classes with others, they are all labels so far. An update
+    of a single known class has an empty range."""
     rows: dict[str, np.ndarray]
     """Its rows of the image table, under `train`, `test` and, if any are held out, `validation`.
 
-    Where tasks are domains and others are held out for testing, all tasks have the very same `test` array."""
+    Where tasks are domains and others are held out for testing, all tasks have the very same `test` array. Where
+    classes recur, a later task may have no test image."""
     name: str | None = None
-    """Its domain, or its name in a manifest."""
+    """Its domain, its source, or its name in a manifest."""
+    present: tuple[int, ...] | None = None
+    """Where classes recur, those of its `classes` that it has images of."""
+    online: bool = False
+    """Whether it is a piece of a stream, whose training images come once and in their order."""
+
+    @property
+    def labels(self) -> Sequence[int]:
+        """What an image can be, if it is known to be of this task."""
+        return self.classes if self.present is None else self.present
 
 
 @dataclass(frozen=True)
@@ -74,8 +89,8 @@ def build_scenario(table: ImageTable, settings: DataSettings, seed: int) -> Scen
     require_readable(table, settings)
     if settings.learn_all:
         return _all_images(training_on_validation(unsplit_as_training(table)), settings, seed)
-    order, tasks = (_domain_tasks if settings.scenario == "domains" else _class_tasks)(table, settings, seed)
-    return numbered(table, order, tasks)
+    deal = {"classes": _class_tasks, "domains": _domain_tasks, "stream": _stream_tasks}[settings.scenario]
+    return numbered(table, *deal(table, settings, seed))
 
 
 def require_readable(table: ImageTable, settings: DataSettings) -> None:
@@ -101,15 +116,93 @@ def describe_unreadable(table: ImageTable, most: int | None = None) -> str:
 
 
 def _class_tasks(table: ImageTable, settings: DataSettings, seed: int) -> tuple[list[int], list[Task]]:
-    arrivals = class_arrivals(table, settings, seed)
-    order = [label for arrival in arrivals for label in arrival.members]
-    splits = split_rows(table, settings, order, seed)
+    arrivals, recurs = class_arrivals(table, settings, seed), parts_of(table, settings)
+    cells = [[(label, arrival.part if recurs else None) for label in arrival.members] for arrival in arrivals]
+    order = list(dict.fromkeys(label for arrival in arrivals for label in arrival.members))
+    splits = _splits(table, settings, order, seed)
+    splits["train"] = few_shot(table, splits["train"], [cell for own in cells[1:] for cell in own], settings, seed)
+    if recurs:
+        _require_every_class(table, settings, order, splits)
+        dealt = [{split: _rows_of(found, own) for split, found in splits.items()} for own in cells]
+        return _recurring_tasks(table, settings, dealt, [arrival.name for arrival in arrivals])
     tasks, first = [], 0
     for index, arrival in enumerate(arrivals):
         rows = {split: _gather(table, settings, split, splits[split], arrival.members) for split in splits}
         tasks.append(Task(index, range(first, first + len(arrival.members)), rows, arrival.name))
         first += len(arrival.members)
     return order, tasks
+
+
+def _stream_tasks(table: ImageTable, settings: DataSettings, seed: int) -> tuple[list[int], list[Task]]:
+    """A class's test images belong to the task that first shows it."""
+    order, random = class_order(table, settings, seed), random_for(seed, "stream")
+    splits = _splits(table, settings, order, seed)
+    _require_every_class(table, settings, order, splits)
+    by_class = {split: _by_class(cells, order) for split, cells in splits.items()}
+    train = by_class.pop("train")
+    if listed := table.tasks or table.sources:
+        if keys := settings.changed("phases", "disjoint_share", "blurry_share"):
+            raise InputError(f"data.{keys[0]} would be ignored, because {settings.source} gives the phases. Remove it.")
+        rows = np.concatenate(list(train.values()))
+        phases = [rows[listed.codes[rows] == phase] for phase in range(len(listed.names))]
+    else:
+        phases = si_blurry(list(train.values()), settings, random)
+    stream = np.concatenate([random.permutation(rows) for rows in phases])
+    length = len(stream) + sum(map(len, by_class.get("validation", {}).values()))  # a sweep gets as many tasks
+    count = min(max(_FEWEST_TESTS, round(length / _TESTED_EVERY)), len(stream))
+    if (count := count if settings.tasks == "auto" else settings.tasks) > len(stream):
+        raise InputError(f"data.tasks is {count}, but the stream has only {counted(len(stream), 'image')}. Use fewer.")
+    dealt = []
+    for rows in np.array_split(stream, count):
+        shown = dict.fromkeys(table.labels[rows].tolist())
+        held = {split: [own.pop(label) for label in shown if label in own] for split, own in by_class.items()}
+        dealt.append({"train": rows} | {split: np.concatenate([rows[:0], *parts]) for split, parts in held.items()})
+    order, tasks = _recurring_tasks(table, settings, dealt, [None] * count)
+    return order, [replace(task, online=True) for task in tasks]
+
+
+def _recurring_tasks(
+    table: ImageTable, settings: DataSettings, dealt: list[dict[str, np.ndarray]], names: Sequence[str | None]
+) -> tuple[list[int], list[Task]]:
+    """From each task's rows by split. Classes are numbered as their first training images arrive."""
+    arrival: dict[int, int] = {}
+    tasks = []
+    for index, (rows, name) in enumerate(zip(dealt, names, strict=True)):
+        if empty := [split for split, own in rows.items() if not len(own) and (split == "train" or not index)]:
+            raise InputError(f"The task {name!r} of {settings.source} has no {empty[0]} image. Give it some.")
+        for label in table.labels[rows["train"]].tolist():
+            arrival.setdefault(label, len(arrival))
+        present = np.unique(table.labels[np.concatenate(list(rows.values()))]).tolist()
+        if early := [label for label in present if label not in arrival]:
+            raise InputError(
+                f"The task {name!r} of {settings.source} tests the class {table.class_names[early[0]]!r}, which only "
+                "a later task teaches. Move its test images there."
+            )
+        tasks.append(Task(index, range(len(arrival)), rows, name, tuple(sorted(map(arrival.__getitem__, present)))))
+    return list(arrival), tasks
+
+
+def _splits(table: ImageTable, settings: DataSettings, order: list[int], seed: int) -> dict[str, Rows]:
+    """Validation images are held out before any are left out, so that a rare class has as many as the others."""
+    splits = split_rows(table, settings, order, seed)
+    return splits | {"train": long_tailed(table, splits["train"], order, settings, seed)}
+
+
+def _require_every_class(table: ImageTable, settings: DataSettings, order: list[int], splits: dict[str, Rows]) -> None:
+    for split, cells in splits.items():
+        if missing := [label for label, rows in _by_class(cells, order).items() if not len(rows)]:
+            raise InputError(_describe_missing(table, settings, split, missing[0], ()))
+
+
+def _by_class(cells: Rows, order: list[int]) -> dict[int, np.ndarray]:
+    own: dict[int, list[Cell]] = {label: [] for label in order}
+    for cell in cells:
+        own[cell[0]].append(cell)
+    return {label: _rows_of(cells, keys) for label, keys in own.items()}
+
+
+def _rows_of(cells: Rows, keys: list[Cell]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, np.int64), *(cells[key] for key in keys if key in cells)])
 
 
 def _all_images(table: ImageTable, settings: DataSettings, seed: int) -> Scenario:
@@ -130,7 +223,7 @@ def _all_images(table: ImageTable, settings: DataSettings, seed: int) -> Scenari
 
 def _domain_tasks(table: ImageTable, settings: DataSettings, seed: int) -> tuple[list[int], list[Task]]:
     arrivals, order = domain_arrivals(table, settings), class_order(table, settings, seed)
-    splits = split_rows(table, settings, order, seed)
+    splits = _splits(table, settings, order, seed)
     held_out = domains_in_use(table, settings)[1]
     shared = {"test": _gather(table, settings, "test", splits["test"], order, held_out)} if held_out else {}
     tasks = []

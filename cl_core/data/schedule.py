@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cl_core.data.settings import DataSettings
-from cl_core.data.table import Column, ImageTable
+from cl_core.data.table import SPARE, Column, ImageTable
 from cl_core.data.text import composed, counted, some
 from cl_core.errors import InputError
 
@@ -21,6 +21,32 @@ class Arrival:
 
     members: list[int]
     name: str | None = None
+    part: int | None = None
+    """Where classes recur, the entry of `parts_of` whose images it gets."""
+
+
+def parts_of(table: ImageTable, settings: DataSettings) -> Column | None:
+    """What divides a class's images among tasks: their domains, or the listed tasks or sources in which it recurs."""
+    if settings.scenario == "domains":
+        return domain_column(table, settings)
+    column = table.tasks or table.sources
+    if not column or settings.tasks == 1 or settings.task_classes or settings.task_sizes:
+        return None
+    pairs = _pairs(table, column)
+    return column if len(pairs) > len({label for label, _ in pairs}) else None
+
+
+def _classes_by_part(table: ImageTable, column: Column, order: list[int]) -> list[list[int]]:
+    """For each entry of the column, the classes of `order` that it has images of."""
+    pairs = _pairs(table, column)
+    return [[label for label in order if (label, part) in pairs] for part in range(len(column.names))]
+
+
+def _pairs(table: ImageTable, column: Column) -> set[tuple[int, int]]:
+    """Of classes and the column's entries. Spare images count only for a class that has no others."""
+    used = table.splits != SPARE
+    used |= ~np.isin(table.labels, table.labels[used])
+    return set(zip(table.labels[used].tolist(), column.codes[used].tolist(), strict=True))
 
 
 def class_order(table: ImageTable, settings: DataSettings, seed: int) -> list[int]:
@@ -29,28 +55,37 @@ def class_order(table: ImageTable, settings: DataSettings, seed: int) -> list[in
         np.random.Generator(np.random.PCG64(seed if own_seed is None else own_seed)).shuffle(order)
     elif settings.class_order == "pilot":  # NumPy's legacy generator, whose stream is frozen
         np.random.RandomState(_PILOT_SEED if own_seed is None else own_seed).shuffle(order)
-    if settings.classes and settings.classes > len(order):
-        raise InputError(
-            f"data.classes is {settings.classes}, but {settings.source} has only {counted(len(order), 'class')}. "
-            f"Use {len(order)} or fewer."
-        )
-    return order[: settings.classes].tolist()
+    orders = _classes_by_part(table, table.sources, order.tolist()) if table.sources else [order.tolist()]
+    for source, own in zip(settings.sources, orders, strict=True):
+        if settings.classes and settings.classes > len(own):
+            raise InputError(
+                f"data.classes is {settings.classes}, but {source} has only {counted(len(own), 'class')}. "
+                f"Use {len(own)} or fewer."
+            )
+    return list(dict.fromkeys(label for own in orders for label in own[: settings.classes]))
 
 
 def class_arrivals(table: ImageTable, settings: DataSettings, seed: int) -> list[Arrival]:
     if settings.task_classes:
         return [Arrival(_find(names, table.class_names, "task_classes", settings)) for names in settings.task_classes]
-    order = class_order(table, settings, seed)
+    order, divided = class_order(table, settings, seed), settings.tasks != 1 and not settings.task_sizes
+    if table.sources and divided:
+        return _by_source(table, table.sources, order, settings)
+    if table.tasks and divided:
+        return _as_listed(_classes_by_part(table, table.tasks, order), table.tasks, settings)
     automatic = min(_USUAL_TASKS, max(1, len(order) // 2))
-    return _divide(order, Column(table.labels, table.class_names), "class", automatic, table, settings)
+    return _divide(order, "class", automatic, settings)
 
 
 def domain_arrivals(table: ImageTable, settings: DataSettings) -> list[Arrival]:
     domains, order = domain_column(table, settings), domains_in_use(table, settings)[0]
-    automatic = len(order) - (settings.first_task or 1) + 1
+    if table.tasks and settings.tasks != 1 and not settings.task_sizes:
+        arrivals = _as_listed(_domains_by_task(order, domains, table.tasks, settings), table.tasks, settings)
+    else:
+        arrivals = _divide(order, "domain", max(1, len(order) - (settings.first_task or 1) + 1), settings)
     return [
         Arrival(arrival.members, arrival.name or ", ".join(domains.names[member] for member in arrival.members))
-        for arrival in _divide(order, domains, "domain", max(1, automatic), table, settings)
+        for arrival in arrivals
     ]
 
 
@@ -85,16 +120,12 @@ def _find(wanted: Sequence[str], names: Sequence[str], key: str, settings: DataS
     return [numbers[composed(name)] for name in wanted]
 
 
-def _divide(
-    order: list[int], members: Column, noun: str, automatic: int, table: ImageTable, settings: DataSettings
-) -> list[Arrival]:
+def _divide(order: list[int], noun: str, automatic: int, settings: DataSettings) -> list[Arrival]:
     in_use = f"{counted(len(order), noun)} of {settings.source} {'is' if len(order) == 1 else 'are'} in use"
     if sizes := settings.task_sizes:
         if sum(sizes) != len(order):
             raise InputError(f"data.task_sizes adds up to {sum(sizes)}, but {in_use}. Make them agree.")
         return [Arrival(part.tolist()) for part in np.split(np.array(order), np.cumsum(sizes)[:-1])]
-    if table.tasks and settings.tasks != 1:
-        return _as_listed(order, members, noun, table.tasks, settings)
     count = automatic if settings.tasks == "auto" else settings.tasks
     if count > len(order):
         raise InputError(f"data.tasks is {count}, but only {in_use}. Use {len(order)} or fewer.")
@@ -112,20 +143,41 @@ def _divide(
     return [Arrival(order[:first]), *(Arrival(part.tolist()) for part in np.array_split(order[first:], count - 1))]
 
 
-def _as_listed(order: list[int], members: Column, noun: str, tasks: Column, settings: DataSettings) -> list[Arrival]:
-    task_of: dict[int, int] = {}
-    for member, task in np.unique(np.stack([members.codes, tasks.codes], axis=1), axis=0).tolist():
-        if task_of.setdefault(member, task) != task:
-            hint = ", or set data.scenario=domains if tasks share their classes" if noun == "class" else ""
+def _by_source(table: ImageTable, sources: Column, order: list[int], settings: DataSettings) -> list[Arrival]:
+    """The tasks are divided evenly among the sources, and each source's classes among its tasks."""
+    total = len(sources.names) if settings.tasks == "auto" else settings.tasks
+    if settings.first_task:
+        raise InputError("data.first_task does not go with several sources. List the tasks in data.task_sizes.")
+    if total < len(sources.names):
+        raise InputError(
+            f"data.tasks is {total}, but each of the {len(sources.names)} sources needs a task. "
+            "Set data.tasks=auto, or 1 for joint training."
+        )
+    arrivals = []
+    for part, (name, own) in enumerate(zip(sources.names, _classes_by_part(table, sources, order), strict=True)):
+        count = total // len(sources.names) + (part < total % len(sources.names))
+        if count > len(own):
             raise InputError(
-                f"{settings.source} puts {noun} {members.names[member]!r} in the tasks "
-                f"{tasks.names[task_of[member]]!r} and {tasks.names[task]!r}. Give it one task{hint}."
+                f"data.tasks is {total}, which gives {name} {counted(count, 'task')} for only "
+                f"{counted(len(own), 'class')}. Use fewer."
             )
-    arrivals = [
-        Arrival(chosen, name)
-        for task, name in enumerate(tasks.names)
-        if (chosen := [member for member in order if task_of[member] == task])
-    ]
+        arrivals += [Arrival(members.tolist(), name, part) for members in np.array_split(own, count)]
+    return arrivals
+
+
+def _domains_by_task(order: list[int], domains: Column, tasks: Column, settings: DataSettings) -> list[list[int]]:
+    task_of: dict[int, int] = {}
+    for domain, task in np.unique(np.stack([domains.codes, tasks.codes], axis=1), axis=0).tolist():
+        if task_of.setdefault(domain, task) != task:
+            raise InputError(
+                f"{settings.source} puts domain {domains.names[domain]!r} in the tasks "
+                f"{tasks.names[task_of[domain]]!r} and {tasks.names[task]!r}. Give it one task."
+            )
+    return [[domain for domain in order if task_of[domain] == task] for task in range(len(tasks.names))]
+
+
+def _as_listed(members: list[list[int]], tasks: Column, settings: DataSettings) -> list[Arrival]:
+    arrivals = [Arrival(own, tasks.names[task], task) for task, own in enumerate(members) if own]
     if settings.first_task:
         raise InputError(f"data.first_task would be ignored, because {settings.source} lists the tasks. Remove it.")
     if settings.tasks not in ("auto", len(arrivals)):

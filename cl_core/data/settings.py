@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from cl_core.data.pixel_ranges import KINDS, PixelRanges
 from cl_core.settings import LOCAL_PATH, NEVER, Settings, at_most
@@ -19,6 +19,8 @@ PublishedSplit = Literal[
     "stanford-cars-official",
     "pilot",
 ]
+HIDDEN_PATH = "(local)"
+"""Stands in for a path in a model's settings."""
 _MOST_TASKS, _MOST_CLASSES = 100_000, 1_000_000
 _TaskCount = Annotated[int, Field(gt=0, le=_MOST_TASKS)]
 _ClassCount = Annotated[int, Field(gt=0, le=_MOST_CLASSES)]
@@ -29,9 +31,12 @@ _ALWAYS_STORED = {"source", "split", "folders", "label_column", "unreadable", "s
 
 class DataSettings(Settings):
     # The data's fingerprint decides whether a run may resume, so the data is free to move. It covers `white_level` too.
-    source: Annotated[str, NEVER, LOCAL_PATH] = "digits"
+    source: Annotated[str | list[str], NEVER, LOCAL_PATH] = "digits"
     """A folder of images, a CSV, TSV or JSON Lines manifest, Parquet files, or `digits`, `cifar100`, `imagenet-r`,
-    `domainnet`, `core50`, `cub200`, `imagenet-a`, `stanford-cars`, `grocery`, `gtsrb` or `omniglot`."""
+    `domainnet`, `core50`, `cub200`, `imagenet-a`, `stanford-cars`, `grocery`, `gtsrb` or `omniglot`. A list of them,
+    such as `[grocery, gtsrb]`, is learned in that order."""
+    merge_classes: bool = False
+    """Whether classes that have the same name in several sources are one class."""
     split: PublishedSplit = "auto"
     """A benchmark's split. With one, a `source` that is a path is a copy of that benchmark. `pilot` is a copy's own
     `train/` and `test/` folders."""
@@ -46,15 +51,17 @@ class DataSettings(Settings):
     the model keeps. `per-image` guesses it for each image, as runs that were stored without this setting do."""
     unreadable: Literal["refuse", "skip"] = "refuse"
     """What happens to images that cannot be read."""
-    scenario: Literal["classes", "domains"] = "classes"
-    """Each task brings new `classes`, or the same classes in new `domains`."""
+    scenario: Literal["classes", "domains", "stream"] = "classes"
+    """Each task brings new `classes`, or the same classes in new `domains`. A `stream` is Si-Blurry: one pass over
+    images whose classes come and go, cut into equally long tasks that say nothing about them."""
     domains: Annotated[list[str], at_most(_MOST_TASKS)] = Field(default=[])
     """Train on these domains only, in this order."""
     test_domains: Annotated[list[str], at_most(_MOST_TASKS)] = Field(default=[])
     """Test on all images of these domains, and train on the others."""
     tasks: _TaskCount | Literal["auto"] = 5
     """How many tasks the classes or domains are divided into. 1 is joint training. `auto` is a manifest's own
-    tasks, or one for each domain, or else 5 if that leaves each task two classes."""
+    tasks, or one for each source or domain, or else 5 if that leaves each task two classes. A stream is tested after
+    each task, and its `auto` is one for every 1,000 images, but at least 10."""
     first_task: _ClassCount | None = None
     """The classes (or domains) in the first task. The rest are divided evenly among the other tasks."""
     task_sizes: Annotated[list[_ClassCount], at_most(_MOST_TASKS)] = Field(default=[])
@@ -62,16 +69,28 @@ class DataSettings(Settings):
     task_classes: Annotated[list[Annotated[list[str], Field(min_length=1)]], at_most(_MOST_TASKS)] = Field(default=[])
     """Each task's classes by name, such as `[[cat, dog], [fox, owl]]`."""
     classes: _ClassCount | None = None
-    """Use only this many classes, from the start of the class order."""
+    """Use only this many classes, from the start of the class order; of each source, where there are several."""
     class_order: Literal["shuffled", "sorted", "pilot"] = "shuffled"
     """`shuffled` as CPG does, in the source's own `sorted` order, or shuffled as `pilot` and most papers since do."""
     class_order_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     """The seed of the class order alone. None is `seed` for `shuffled`, and 1993 for `pilot`."""
     train_per_class: _ImageCount | None = None
     """The most training images of a class, taken by file name (in a fixed shuffle for `grocery`, `gtsrb` and
-    `omniglot`); per domain where tasks are domains."""
+    `omniglot`); per domain where tasks are domains, and per task or source where a class is in several."""
     test_per_class: _ImageCount | None = None
     """The same for test images."""
+    shots: _ImageCount | None = None
+    """Few-shot sessions: each class of the tasks after the first has so many training images, drawn at random."""
+    long_tail: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """ρ: class c of C keeps a random ρ^(c / (C − 1)) of the training images that the largest class has."""
+    tail_order: Literal["ordered", "shuffled"] = "ordered"
+    """Whether the classes get rarer in their order of arrival, or in a random one."""
+    phases: _TaskCount = 5
+    """The hidden tasks of a stream. Each class belongs to one, and random cut points decide how many each has."""
+    disjoint_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """Si-Blurry's N: the share of the classes whose images all stay in their own phase. The others are blurry."""
+    blurry_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+    """Si-Blurry's M: the share of the blurry classes' images that is pooled and dealt back to the phases."""
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of each class's training images that is held out to choose between runs. Sweeps default to 0.1."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
@@ -82,6 +101,13 @@ class DataSettings(Settings):
     """For a model to use, as `perennial train` makes: it learns every image outside the source's own test split.
     `test_share` of them, chosen by their pixels, train no weight. They calibrate the classifier and, where the source
     has no test split, test it before it learns them. It needs `tasks=1` and a closed-form classifier."""
+
+    @field_validator("source")
+    @classmethod
+    def _one_source_is_no_list(cls, source: str | list[str]) -> str | list[str]:
+        if isinstance(source, list) and not (source and all(name.strip() for name in source)):
+            raise ValueError("a source, or a list of sources with no gap in it")
+        return source[0] if isinstance(source, list) and len(source) == 1 else source
 
     @model_validator(mode="before")
     @classmethod
@@ -99,7 +125,14 @@ class DataSettings(Settings):
     def _lists_agree(self) -> Self:
         if self.task_classes and self.scenario == "domains":
             raise ValueError("data.task_classes gives each task its own classes, which data.scenario=domains does not")
+        if self.scenario == "stream" and (own := self.changed("task_classes", "task_sizes", "first_task", "shots")):
+            raise ValueError(f"data.{own[0]} shapes tasks, and a stream draws its own. Remove it, or set it to null")
+        if self.scenario == "domains" and self.shots:
+            raise ValueError("data.shots is for new classes, which data.scenario=domains has none of. Remove it")
+        if self.scenario == "domains" and len(self.sources) > 1 and not self.merge_classes:
+            raise ValueError("Sources can be domains only if they share their classes. Set data.merge_classes=true")
         lists = {
+            "data.source": [source for source in self.sources if source != HIDDEN_PATH],
             "data.task_classes": [name for task in self.task_classes for name in task],
             "data.domains and data.test_domains": [*self.domains, *self.test_domains],
         }
@@ -109,11 +142,20 @@ class DataSettings(Settings):
         return self
 
     def ignored(self) -> dict[str, str]:
-        if self.task_classes:
-            keys = ["first_task", "task_sizes", "classes", "class_order", "class_order_seed"]
-            return dict.fromkeys(keys, "data.task_classes lists the tasks")
-        reasons = {"first_task": "data.task_sizes lists the tasks"} if self.task_sizes else {}
-        return reasons | ({"class_order_seed": "data.class_order is sorted"} if self.class_order == "sorted" else {})
+        by_order = ["first_task", "task_sizes", "classes", "class_order", "class_order_seed"]
+        cases = [
+            (self.task_sizes, ["first_task"], "data.task_sizes lists the tasks"),
+            (self.class_order == "sorted", ["class_order_seed"], "data.class_order is sorted"),
+            (self.task_classes, by_order, "data.task_classes lists the tasks"),
+            (len(self.sources) == 1, ["merge_classes"], "data.source is no list"),
+            (not self.long_tail, ["tail_order"], "data.long_tail is not set"),
+            (self.scenario != "stream", ["phases", "disjoint_share", "blurry_share"], "data.scenario is not stream"),
+        ]
+        return {key: reason for applies, keys, reason in cases if applies for key in keys}
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source] if isinstance(self.source, str) else self.source
 
     def pixel_ranges(self) -> PixelRanges:
         """Those that are settled before the images are read."""

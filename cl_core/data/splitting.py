@@ -6,23 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from cl_core.data.digests import image_digests
-from cl_core.data.schedule import domain_column, domains_in_use
+from cl_core.data.schedule import domain_column, domains_in_use, parts_of
 from cl_core.data.settings import DataSettings
-from cl_core.data.table import SPARE, TEST, TRAIN, UNSPLIT, ImageTable
+from cl_core.data.table import SPARE, TEST, TRAIN, UNSPLIT, Column, ImageTable
 from cl_core.errors import InputError
 from cl_core.seeding import derive_seed, random_for
 
 Cell = tuple[int, int | None]
-"""A class and, where tasks are domains, a domain."""
+"""A class and, where its images are divided among tasks, an entry of `parts_of`."""
 Rows = dict[Cell, np.ndarray]
 
 
 def split_rows(table: ImageTable, settings: DataSettings, classes: list[int], seed: int) -> dict[str, Rows]:
     """Each split's rows by cell, in the order of their file names."""
-    splits = splits_in_use(table, settings)
-    train, test, unsplit = (_by_cell(table, settings, splits == split) for split in (TRAIN, TEST, UNSPLIT))
-    if unsplit:
-        train, test = _hold_out(table, settings, unsplit, settings.test_share, settings.split_seed, "test")
+    splits, parts = splits_in_use(table, settings), parts_of(table, settings)
+    train, test, unsplit = (_by_cell(table, parts, splits == split) for split in (TRAIN, TEST, UNSPLIT))
+    if unsplit:  # beside other sources, perhaps, that have a test split
+        cut = _hold_out(table, parts, unsplit, settings.test_share, settings.split_seed, "test")
+        train, test = map(_together, (train, test), cut)
     elif keys := settings.changed("test_share", "split_seed"):
         raise InputError(f"data.{keys[0]} would be ignored, because the test images are given. Remove it.")
     used = set(classes)
@@ -30,7 +31,7 @@ def split_rows(table: ImageTable, settings: DataSettings, classes: list[int], se
     test = {cell: rows[: settings.test_per_class] for cell, rows in test.items() if cell[0] in used}
     if not settings.validation:
         return {"train": train, "test": test}
-    train, validation = _hold_out(table, settings, train, settings.validation, seed, "validation")
+    train, validation = _hold_out(table, parts, train, settings.validation, seed, "validation")
     return {"train": train, "test": test, "validation": validation}
 
 
@@ -73,27 +74,31 @@ def held_out_by_pixels(table: ImageTable, rows: np.ndarray, settings: DataSettin
     return free & (lots <= max(settings.test_share, lots[free].min(initial=1)))
 
 
-def _by_cell(table: ImageTable, settings: DataSettings, chosen: np.ndarray) -> Rows:
+def _together(given: Rows, cut: Rows) -> Rows:
+    return given | {cell: np.concatenate([given.get(cell, rows[:0]), rows]) for cell, rows in cut.items()}
+
+
+def _by_cell(table: ImageTable, parts: Column | None, chosen: np.ndarray) -> Rows:
     labels = table.labels.tolist()
-    domains = domain_column(table, settings).codes.tolist() if settings.scenario == "domains" else [None] * len(labels)
+    codes = parts.codes.tolist() if parts else [None] * len(labels)
     cells = defaultdict(list)
     for row in np.flatnonzero(chosen).tolist():
-        cells[labels[row], domains[row]].append(row)
+        cells[labels[row], codes[row]].append(row)
     return {cell: np.array(sorted(cells[cell], key=table.names.__getitem__), np.int64) for cell in sorted(cells)}
 
 
 def _hold_out(
-    table: ImageTable, settings: DataSettings, cells: Rows, share: float, seed: int, purpose: str
+    table: ImageTable, parts: Column | None, cells: Rows, share: float, seed: int, purpose: str
 ) -> tuple[Rows, Rows]:
     """(remaining, held out), with an image of each cell on each side where it has two. Duplicates are never parted."""
     is_held: dict[int, bool] = {}
     remaining, held_out = {}, {}
-    for (label, domain), rows in cells.items():
+    for (label, part), rows in cells.items():
         images = table.twins_of(rows).tolist()
-        within = () if domain is None else (domain_column(table, settings).names[domain],)
+        within = (parts.names[part],) if parts and part is not None else ()
         is_held |= _draw(images, share, is_held, random_for(seed, purpose, table.class_names[label], *within))
         held = np.array([is_held[image] for image in images], bool)
-        remaining[label, domain], held_out[label, domain] = rows[~held], rows[held]
+        remaining[label, part], held_out[label, part] = rows[~held], rows[held]
     return remaining, held_out
 
 

@@ -5,6 +5,7 @@ import io
 import os
 import stat
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,6 +18,7 @@ from PIL import Image
 from cl_core.data.cache import cache_folder, digest_of, sealed_folder, stamp
 from cl_core.data.decoding import Unreadable, decode
 from cl_core.data.pixel_ranges import PixelRanges
+from cl_core.data.table import ImageStore
 from cl_core.errors import InputError
 
 
@@ -134,6 +136,25 @@ class PackedStore(EncodedStore):
 
     def _describe_loss(self, row: int, reason: Exception) -> str:
         return f"The cache's copy of {self.where(row)} is damaged or gone. Delete {self.folder}, then resume."
+
+
+@dataclass(frozen=True)
+class JoinedStore:
+    """Several stores, one after another."""
+
+    stores: Sequence[ImageStore]
+    starts: Sequence[int]
+    """Each one's first row."""
+    digests: np.ndarray
+    """(rows, 2), as `image_digests` gives them for each source alone."""
+
+    def open(self, row: int) -> Image.Image:
+        number = bisect_right(self.starts, row) - 1
+        return self.stores[number].open(row - self.starts[number])
+
+    def where(self, row: int) -> str:
+        number = bisect_right(self.starts, row) - 1
+        return self.stores[number].where(row - self.starts[number])
 
 
 def packed_folder(key: str, pack: Callable[[Path], object], adopt: Callable[[Path], bool] = lambda _: False) -> Path:

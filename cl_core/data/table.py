@@ -44,6 +44,8 @@ class ImageTable:
     """Changes when the images, labels or splits do, and not when they move."""
     domains: Column | None = None
     tasks: Column | None = None
+    sources: Column | None = None
+    """Where several were joined. They are its domains too."""
     class_texts: Mapping[str, str] = field(default_factory=dict)
     """Words for the class names that are only codes."""
     twins: np.ndarray | None = None

@@ -16,6 +16,8 @@ def build_update(table: ImageTable, settings: DataSettings, seed: int, *, cut: b
     A source without a test split has none, unless it is to be `cut`.
     """
     require_readable(table, settings)
+    if keys := settings.changed("shots", "long_tail", *["scenario"] * (settings.scenario == "stream")):
+        raise InputError(f"data.{keys[0]} is for an experiment. An update learns all of its images. Remove it.")
     if settings.scenario == "domains":
         order, name = class_order(table, settings, seed), domain_arrivals(table, settings)[0].name
     else:

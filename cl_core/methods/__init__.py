@@ -45,6 +45,11 @@ METHODS = {
     "s-iprompts": "prompts.s_iprompts:SIPrompts",
     "s-liprompts": "prompts.s_liprompts:SLIPrompts",
     "hsicbo": "frozen.hsicbo:HSICBO",
+    "fecam": "frozen.fecam:FeCAM",
+    "layup": "adapters.layup:LayUP",
+    "er": "replay.er:ER",
+    "der": "replay.der:DER",
+    "icarl": "replay.icarl:ICaRL",
 }
 """As `family.module:Class`. Any settings of its own are `ClassSettings` in `family.settings`."""
 

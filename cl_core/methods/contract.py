@@ -142,6 +142,21 @@ class FixedFeatures(Protocol):
         """Whether `forward` gives each test image the same features for as long as this holds."""
 
 
+class Replay(NamedTuple):
+    rows: Sequence[int]
+    """Training images of earlier tasks, as in `Task.rows`."""
+    in_epochs: bool = False
+    """Whether they are shuffled in among the task's images. Else as many of them, drawn at random, join each batch."""
+
+
+@runtime_checkable
+class Replaying(Protocol):
+    """Optional: for a method that keeps images. What it has `kept` as `memory.*` stays out of an exported model."""
+
+    def replay(self) -> Replay:
+        """What the steps read besides the task's own images, augmented like those. Only `end_task` may change it."""
+
+
 class Method(MethodBase, Reporting, RemovingClasses):
     """For each task the loop calls `add_task` and `begin_task`, trains each of its `stages`, and calls `end_task`.
 
@@ -155,8 +170,8 @@ class Method(MethodBase, Reporting, RemovingClasses):
     features_grow: ClassVar[bool] = False
     """Whether each task makes the features wider, which rules out the closed-form classifiers."""
     takes_any_labels: ClassVar[bool] = False
-    """Whether a task may mix known and new classes, or have a single one. Else `learn` gives such an update to the
-    closed-form classifier alone."""
+    """Whether a task may mix known and new classes, or have a single one. Else classes may not recur in a run, and
+    `learn` gives such an update to the closed-form classifier alone."""
     previous: Self | None
     """From `begin_task` to `end_task`, the method with its weights from before this task: frozen, in evaluation mode
     and no submodule. It is None in the first task."""
@@ -210,7 +225,7 @@ class Method(MethodBase, Reporting, RemovingClasses):
         return nullcontext()
 
     def end_task(self, task: Task, work: TaskWork) -> None:
-        """Consolidate. This is the last time that the task's training images can be read."""
+        """Consolidate. The task's training images cannot be read after this, unless the method replays them."""
 
     def scores(self, features: Tensor) -> Tensor:
         """Logits (n, all classes seen)."""

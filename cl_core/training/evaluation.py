@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -11,26 +12,35 @@ from torch import Tensor
 
 from cl_core.data.batches import Batch
 from cl_core.data.scenario import Scenario, Task
+from cl_core.data.settings import DataSettings
+from cl_core.metrics import Scores, few_shot_figures, long_tail_figures, percent
 from cl_core.training.model import ContinualModel
 from cl_core.training.sharding import ShardedImages
 from cl_core.training.state import Progress
+from cl_core.transfers import upload
 
 _FEATURES_AT_ONCE = 2048
 Read = Callable[[Batch], Tensor]
 
 
 class _Counts(NamedTuple):
-    """A number for each task, and one for each class."""
+    """Four numbers for each task, and three for each class."""
 
     images: list[int]
     correct: list[int]
     in_own_task: list[int]
+    correct_given_task: list[int]
+    class_images: np.ndarray
+    class_correct: np.ndarray
     mean_probabilities: np.ndarray
 
 
 class Evaluation:
-    def __init__(self, model: ContinualModel, scenario: Scenario, images: ShardedImages, batch_size: int) -> None:
-        self.model, self.scenario, self.images, self.batch_size = model, scenario, images, batch_size
+    def __init__(
+        self, model: ContinualModel, scenario: Scenario, settings: DataSettings, images: ShardedImages, batch_size: int
+    ) -> None:
+        self.model, self.scenario, self.settings = model, scenario, settings
+        self.images, self.batch_size = images, batch_size
         self._memories: dict[tuple[int, ...], dict[str, Tensor]] = defaultdict(dict)
         """Each batch's `memory`, by its rows."""
         self._fixed_features: dict[Read | None, dict[bytes, Tensor]] = defaultdict(dict)
@@ -42,10 +52,11 @@ class Evaluation:
             with self.model.backbone.caching():
                 counts = self._count(newest, split, self.model.features, self.model.classify)
             progress.correct.setdefault(split, []).append(counts.correct)
+            progress.record_further(split, self._further(newest, counts, progress.scores()[split]))
             if split == "test":
                 progress.in_own_task.append(counts.in_own_task)
-                spans = [task.classes for task in self.scenario.tasks[: newest.index + 1]]
-                progress.task_probabilities = [float(counts.mean_probabilities[s.start : s.stop].sum()) for s in spans]
+                tasks = self.scenario.tasks[: newest.index + 1]
+                progress.task_probabilities = [float(counts.mean_probabilities[list(t.labels)].sum()) for t in tasks]
 
     def within(self, current: Task, progress: Progress) -> None:
         """Test during a task, with the method's own heads: a classifier learns the new classes only at its end."""
@@ -54,6 +65,17 @@ class Evaluation:
         method.train()
         earlier = 100 * sum(correct[:-1]) / sum(images[:-1]) if images[:-1] else None
         progress.within_tasks.append((progress.steps_taken, earlier, 100 * sum(correct) / sum(images)))
+
+    def _further(self, newest: Task, counts: _Counts, scores: Scores) -> dict[str, float | None]:
+        figures = {"task_given_accuracy": percent(sum(counts.correct_given_task), sum(counts.images))}
+        if newest.online:
+            figures["anytime_accuracy"] = fmean(scores.accuracy_by_stage)
+        if self.settings.shots:
+            figures |= few_shot_figures(counts.correct, counts.images)
+        if self.settings.long_tail:
+            trained_on = np.bincount(self.scenario.labels[self.scenario.learned_rows()])
+            figures |= long_tail_figures(counts.class_correct, counts.class_images, trained_on)
+        return figures
 
     def _own_features(self, batch: Batch) -> Tensor:
         return self.model.method(batch).features
@@ -65,31 +87,43 @@ class Evaluation:
         keys = [task.rows[split].tobytes() for task in tasks]
         distinct = dict(zip(keys, tasks, strict=True))
         shares = {key: self.images.share_of(task.rows[split]) for key, task in distinct.items()}
-        sizes = [len(share) for share in shares.values()]
         rows = np.concatenate(list(shares.values()))
+        owner = np.repeat(np.arange(len(shares)), [len(share) for share in shares.values()])
+        labels, classes = self.scenario.labels[rows], len(self.scenario.class_names)
+        of_task = np.zeros((len(shares), classes), bool)
+        for number, task in enumerate(distinct.values()):
+            of_task[number, list(task.labels)] = True
 
         if len(rows):
-            predicted, probabilities = self._predict(self._features(shares, read), classify)
+            predicted, given_task, probabilities = self._predict(self._features(shares, read), classify, of_task, owner)
         else:  # a worker with no image runs a stand-in, to learn the shape of its zeros
-            stand_in = self._computed([newest.rows[split][:1]], read)
-            predicted, probabilities = rows, 0 * self._predict(stand_in, classify)[1]
-        owner = np.repeat(np.arange(len(shares)), sizes)
-        first, end = np.array([(task.classes.start, task.classes.stop) for task in distinct.values()])[owner].T
-        hits = (None, predicted == self.scenario.labels[rows], (first <= predicted) & (predicted < end))
-        by_task = torch.tensor(np.array([np.bincount(owner, weights, len(shares)) for weights in hits], dtype=float))
-        totals = self.images.totals({"by_task": by_task, "by_class": probabilities})
+            (stand_in,) = self._computed([tasks[0].rows[split][:1]], read)
+            predicted, given_task, probabilities = rows, rows, torch.zeros(classify(stand_in).shape[1]).double()
+        hits = (None, predicted == labels, of_task[owner, predicted], given_task == labels)
+        by_task = np.array([np.bincount(owner, weights, len(shares)) for weights in hits], dtype=float)
+        by_class = np.array([np.bincount(labels, weights, classes) for weights in hits[:2]], dtype=float)
+        own = {"by_task": torch.tensor(by_task), "by_class": torch.tensor(by_class), "probabilities": probabilities}
+        totals = {name: total.numpy() for name, total in self.images.totals(own).items()}
 
         position = {key: number for number, key in enumerate(distinct)}
-        images, correct, in_own_task = totals["by_task"][:, [position[key] for key in keys]].long().tolist()
-        return _Counts(images, correct, in_own_task, (totals["by_class"] / totals["by_task"][0].sum()).numpy())
+        of_tasks = totals["by_task"][:, [position[key] for key in keys]].astype(int).tolist()
+        return _Counts._make([*of_tasks, *totals["by_class"], totals["probabilities"] / totals["by_task"][0].sum()])
 
-    def _predict(self, features: Iterable[Tensor], classify: Callable[[Tensor], Tensor]) -> tuple[np.ndarray, Tensor]:
-        """Each image's label, and each class's summed probability."""
-        labels, probabilities = [], []
+    def _predict(
+        self, features: Iterable[Tensor], classify: Callable[[Tensor], Tensor], of_task: np.ndarray, owner: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, Tensor]:
+        """Each image's label, the same among the classes of its own task, and each class's summed probability."""
+        labels, given_task, probabilities, done = [], [], [], 0
         for scores in map(classify, features):
+            allowed = upload(
+                torch.from_numpy(of_task[owner[done : done + len(scores)], : scores.shape[1]]), scores.device
+            )
+            done += len(scores)
             labels.append(scores.argmax(1))
+            given_task.append(scores.masked_fill(~allowed, -torch.inf).argmax(1))
             probabilities.append(scores.softmax(1).sum(0))
-        return torch.cat(labels).cpu().numpy(), torch.stack(probabilities).cpu().double().sum(0)
+        among_all, among_own = (torch.cat(found).cpu().numpy() for found in (labels, given_task))
+        return among_all, among_own, torch.stack(probabilities).cpu().double().sum(0)
 
     def _features(self, shares: dict[bytes, np.ndarray], read: Read) -> Iterable[Tensor]:
         """The features of all the rows in order, some at a time."""

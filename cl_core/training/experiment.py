@@ -41,6 +41,8 @@ class Experiment(Settings):
         needs = {
             "data.tasks=1": self.data.tasks == 1,
             "data.scenario=classes": self.data.scenario == "classes",
+            "data.long_tail=null": not self.data.long_tail,
+            "data.shots=null": not self.data.shots,
             "data.validation=0": not self.data.validation,
             "classifier=gaussian or classifier=ridge": self.classifier != "own",
         }
@@ -51,6 +53,8 @@ class Experiment(Settings):
     def ignored(self) -> dict[str, str]:
         unused = [name for name in ("gaussian", "ridge") if name != self.classifier]
         reasons = {f"{name}.{key}": f"classifier is not {name}" for name in unused for key, _ in getattr(self, name)}
+        if self.data.scenario == "stream":
+            reasons |= dict.fromkeys(["train.epochs", "train.first_epochs"], "a stream has one pass")
         if self.classifier == "own":
             keys = ["calibration.samples", "calibration.held_out", *(f"readout.{key}" for key, _ in self.readout)]
             return reasons | dict.fromkeys(keys, "classifier is own")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cl_core.data.scenario import Task
 from cl_core.errors import InputError
-from cl_core.methods import find_method
+from cl_core.methods import METHODS, find_method
 from cl_core.methods.contract import Method
 from cl_core.methods.settings import MethodSettings
 from cl_core.models import cpu_kernels
@@ -76,6 +76,16 @@ class GrowingMethod:
 
     def _trainable(self) -> dict[str, bool]:
         return {name: parameter.requires_grad for name, parameter in self.method.named_parameters()}
+
+
+def require_able(method: type[Method], name: str, task: Task) -> None:
+    """Refuse a task in which classes recur, unless the method can take it."""
+    if task.present is not None and not method.takes_any_labels:
+        able = ", ".join(other for other in METHODS if find_method(other).takes_any_labels)
+        raise InputError(
+            f"Classes recur in these tasks, and {name} cannot learn a class again. These methods can: {able}. "
+            "So can the recipe frozen, and a method of your own that sets `takes_any_labels`."
+        )
 
 
 def _suits_bf16(method: MethodSettings, width: int, device: torch.device) -> bool:

@@ -26,7 +26,7 @@ from cl_core.models.heads import TaskHeads
 from cl_core.seeding import random_for, seeded_hook
 from cl_core.training import upgrade
 from cl_core.training.experiment import Experiment
-from cl_core.training.growth import GrowingMethod, PreviousMethod
+from cl_core.training.growth import GrowingMethod, PreviousMethod, require_able
 from cl_core.training.state import Snapshot, part_of, under
 from cl_core.training.step import scales_by_name
 from cl_core.transfers import upload
@@ -85,9 +85,15 @@ class ContinualModel:
 
     def grow(self, task: Task) -> None:
         """Create a task's parameters, and refuse it if it could not train. Enough to check a model before a run."""
+        require_able(type(self.method), self.method.settings.name, task)
         self._growing.add(task)
-        trained = [name for stage in self.method.stages(task) for name in scales_by_name(self.method, stage.lr_scale)]
-        if len(task.classes) == 1 and trained:
+        stages = self.method.stages(task)
+        if task.online and len(stages) > 1:
+            raise InputError(
+                f"A stream has one pass, but {self.method.settings.name} has {len(stages)} stages in a task."
+            )
+        trained = [name for stage in stages for name in scales_by_name(self.method, stage.lr_scale)]
+        if len(task.classes) == 1 and trained and not self.method.takes_any_labels:
             raise InputError(
                 f"Task {task.index + 1} has a single class. A task is trained by telling its classes apart, so its "
                 "loss would be zero and nothing would be learned. Lower data.tasks until every task has two."

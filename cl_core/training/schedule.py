@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
+from cl_core.data.scenario import Task
 from cl_core.methods.contract import Stage
 from cl_core.training.settings import TrainSettings
 
@@ -38,6 +40,15 @@ class Schedule:
                 self.spans.append(Span(stage, own, steps, whole if stage.shares_schedule else own))
             first = end
         self.steps = first * self.steps_per_epoch
+
+    @classmethod
+    def of(cls, task: Task, settings: TrainSettings, stages: Sequence[Stage], images: int) -> Self:
+        """With the task's own epochs. A stream has one, whatever a stage asks for."""
+        if task.online:
+            stages = [replace(stage, epochs=1, min_steps=0, part=(0, 1)) for stage in stages]
+        elif settings.first_epochs and not task.index:
+            settings = settings.model_copy(update={"epochs": settings.first_epochs})
+        return cls(settings, stages, images)
 
     def span_at(self, step: int) -> Span:
         return next(span for span in self.spans if step in span.steps)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import time
 import warnings
+from collections.abc import Sequence
 from enum import Enum, auto
 from operator import attrgetter
 
@@ -15,6 +16,7 @@ from cl_core.data.progress import Report, unreported
 from cl_core.data.scenario import Scenario, Task
 from cl_core.data.text import some
 from cl_core.errors import Diverged
+from cl_core.methods.contract import Replay, Replaying
 from cl_core.seeding import seeded
 from cl_core.training import upgrade
 from cl_core.training.collectives import Collectives
@@ -98,7 +100,7 @@ class Learner:
         fitting = images_that_fit(backbone, device, sharing) if fitting == "auto" else fitting
         self._step = TrainingStep(self.model.method, collectives, fitting, train.drop_patches)
         self._evaluation_batch = min(fitting, max(train.batch_size, 64))
-        self._evaluation = Evaluation(self.model, scenario, self._images, self._evaluation_batch)
+        self._evaluation = Evaluation(self.model, scenario, experiment.data, self._images, self._evaluation_batch)
 
     def snapshot(self) -> Snapshot:
         optimizer = self._optimizer.state_dict() if self._optimizer else {}
@@ -115,9 +117,10 @@ class Learner:
             self._optimizer.load_state_dict(snapshot.part("optimizer"))
 
     def schedule(self, task: Task) -> Schedule:
-        images = len(self._in_steps(task).rows["train"])
+        """With the images that the method replays now, so an earlier task's may have had other steps in an epoch."""
+        images = len(self._with_replay(task)[0].rows["train"])
         with self.model.seeded("stages", task.index):
-            return Schedule(self.experiment.train, self.model.method.stages(task), images)
+            return Schedule.of(task, self.experiment.train, self.model.method.stages(task), images)
 
     def run(self, listener: Listener | None = None, through_task: int | None = None) -> bool:
         """Learn the remaining tasks, or those up to `through_task`. Returns False if the listener stopped it."""
@@ -196,7 +199,8 @@ class Learner:
             # A test needs the loader, so the steps are read up to the next one.
             tested_step = -(-progress.step // tests_every) * tests_every if tests_every else span.steps.stop
             steps = range(progress.step, min(span.steps.stop, tested_step + 1))
-            shards = self._images.steps(self._in_steps(task), self.experiment.seed, settings, steps)
+            in_epochs, replayed = self._with_replay(task)
+            shards = self._images.steps(in_epochs, self.experiment.seed, settings, steps, replayed)
             for step, shard in zip(steps, shards, strict=True):
                 logs = step == steps[-1] or (step - span.steps.start) % self._steps_between_logs == 0
                 with self.model.seeded("step", task.index, step):
@@ -232,6 +236,14 @@ class Learner:
 
     def _work(self, task: Task, untrained: np.ndarray = _NO_ROWS) -> Work:
         return Work(self.model, self.scenario, task, untrained, self._images, self._evaluation_batch, self.report)
+
+    def _with_replay(self, task: Task) -> tuple[Task, Sequence[int]]:
+        """The task with the images of an epoch, and the rows that join each batch."""
+        task, method = self._in_steps(task), self.model.method
+        rows, in_epochs = method.replay() if isinstance(method, Replaying) else Replay(())
+        if task.online or not in_epochs:
+            return task, list(rows)
+        return dataclasses.replace(task, rows={"train": np.append(task.rows["train"], np.array(rows, np.int64))}), ()
 
     def _in_steps(self, task: Task) -> Task:
         """The task without the images that are held out for calibration, and without their copies."""

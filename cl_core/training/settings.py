@@ -11,6 +11,8 @@ from cl_core.settings import NEVER, Count, Epochs, LearningRate, Seconds, Settin
 class TrainSettings(Settings):
     epochs: Epochs = 4
     """Epochs for each task, or for each stage of a task."""
+    first_epochs: Epochs | None = None
+    """Those of the first task, such as the base task of few-shot sessions. None is `epochs`."""
     batch_size: Count = 32
     """Images per step, over all workers together."""
     drop_last: bool = False
@@ -56,8 +58,9 @@ class TrainSettings(Settings):
 
     @model_validator(mode="after")
     def _warmup_fits(self) -> Self:
-        if self.warmup_epochs > self.epochs:
-            raise ValueError(f"train.warmup_epochs is {self.warmup_epochs:g}, but train.epochs is only {self.epochs}")
+        for key, epochs in (("epochs", self.epochs), ("first_epochs", self.first_epochs)):
+            if epochs and self.warmup_epochs > epochs:
+                raise ValueError(f"train.warmup_epochs is {self.warmup_epochs:g}, but train.{key} is only {epochs}")
         return self
 
     def ignored(self) -> dict[str, str]:

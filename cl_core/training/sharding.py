@@ -1,6 +1,6 @@
 """Divides a task's images into batches, and each batch among the workers."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -33,21 +33,38 @@ class ShardedImages:
     reader: BatchReader
     collectives: Collectives
 
-    def steps(self, task: Task, seed: int, settings: TrainSettings, steps: range) -> Iterator[Shard]:
-        """The shards of these steps of the task. They are one read, so the loader keeps ahead across epochs."""
-        rows = task.rows["train"]
-        batch_size, per_epoch = settings.batch_size, settings.steps_per_epoch(len(rows))
-        order = lru_cache(1)(lambda epoch: random_for(seed, "order", task.index, epoch).permutation(len(rows)))
+    def steps(
+        self, task: Task, seed: int, settings: TrainSettings, steps: range, replayed: Sequence[int] = ()
+    ) -> Iterator[Shard]:
+        """The shards of these steps of the task. They are one read, so the loader keeps ahead across epochs.
+
+        Each batch is joined by as many of the `replayed` rows, or by all of them.
+        """
+        own = len(task.rows["train"])
+        rows = np.concatenate([task.rows["train"], np.array(replayed, np.int64)])
+        batch_size, per_epoch = settings.batch_size, settings.steps_per_epoch(own)
+
+        @lru_cache(1)
+        def order(epoch: int) -> np.ndarray:
+            return np.arange(own) if task.online else random_for(seed, "order", task.index, epoch).permutation(own)
 
         def request(step: int) -> Request:
             epoch, number = divmod(step, per_epoch)
-            positions = self.share_of(order(epoch)[number * batch_size :][:batch_size]).tolist() or [0]
-            seeds = (derive_seed(seed, task.index, epoch, position) for position in positions)
+            batch = order(epoch)[number * batch_size :][:batch_size]
+            if replayed:
+                drawn = random_for(seed, "replay", task.index, step).permutation(len(replayed))[: len(batch)]
+                batch = np.concatenate([batch, own + drawn])
+            positions = self.share_of(batch).tolist() or [0]
+            # A replayed image may come many times in an epoch, and is augmented anew each time.
+            seeds = (
+                derive_seed(seed, task.index, epoch if position < own else step, position) for position in positions
+            )
             return Request(tuple(rows[positions].tolist()), tuple(seeds))
 
         for step, batch in zip(steps, self.reader.read(map(request, steps)), strict=True):
-            whole = rows[step % per_epoch * batch_size :][:batch_size]
-            yield Shard(batch, len(whole), counts=len(self.share_of(whole)) > 0)
+            new = min(batch_size, own - step % per_epoch * batch_size)
+            total = new + min(new, len(replayed))
+            yield Shard(batch, total, counts=len(self.share_of(np.arange(total))) > 0)
 
     def share_of(self, items: np.ndarray) -> np.ndarray:
         return items[self.collectives.share(len(items))]

@@ -20,6 +20,8 @@ class Progress:
     correct: dict[str, list[list[int]]] = field(default_factory=dict)
     sizes: dict[str, list[int]] = field(default_factory=dict)
     """By split, as `Scores` takes them."""
+    further: dict[str, list[dict[str, float]]] = field(default_factory=dict)
+    """By split, `Scores.further` after each task. It is empty for a task that an earlier release tested."""
     in_own_task: list[list[int]] = field(default_factory=list)
     """Like `correct` on the test split, but counting every image that got a class of its own task."""
     task_probabilities: list[float] = field(default_factory=list)
@@ -56,7 +58,17 @@ class Progress:
 
     def scores(self, tasks: int | None = None) -> dict[str, Scores]:
         """By split, as they stood after the first `tasks` tasks."""
-        return {split: Scores(rows[:tasks], self.sizes[split]) for split, rows in self.correct.items()}
+        further = {split: own[(tasks or len(own)) - 1 :][:1] for split, own in self.further.items()}
+        return {
+            split: Scores(rows[:tasks], self.sizes[split], *further.get(split, ()))
+            for split, rows in self.correct.items()
+        }
+
+    def record_further(self, split: str, figures: dict[str, float | None]) -> None:
+        """For the task whose `correct` was added last."""
+        own = self.further.setdefault(split, [])
+        own += [{}] * (len(self.correct[split]) - 1 - len(own))
+        own.append({name: value for name, value in figures.items() if value is not None})
 
 
 @dataclass(frozen=True)

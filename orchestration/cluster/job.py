@@ -54,30 +54,38 @@ def _with_paths_here(settings: Values, request: Request) -> Values:
     from orchestration.config.layers import Layer
     from orchestration.config.resolve import known_fields, resolve
     from orchestration.config.schema import Config
+    from orchestration.config.values import listed
+    from orchestration.console.formats import show_value
 
-    found, users_home = dict(settings), Path(request.home)
-    method = settings.get("method.name", "")
+    found, method = dict(settings), settings.get("method.name", "")
     for key, field in known_fields(Config, method if method in METHODS else "cpg").items():
-        if LOCAL_PATH in field.metadata and str(settings.get(key)).startswith(("/", "~")):
-            path = Path(settings[key]).expanduser()
-            places = [path, *([Path.home() / path.relative_to(users_home)] if path.is_relative_to(users_home) else [])]
-            places += [Path.home() / UPLOADS / Path(*path.parts[1:])]
-            places += [Path.home() / NAMED_DATA / Path(*path.parts[start:]) for start in range(1, len(path.parts))]
-            if (here := next((place for place in places if place.exists()), None)) is None:
-                raise InputError(
-                    f"{key} is {settings[key]}, which the cluster's head does not have. "
-                    "Copy its folder to the nodes with `perennial upload FOLDER`, or name a shared folder."
-                )
-            if here != path:
-                print(f"{key} is {here} on the cluster.")
-            found[key] = str(here)
-    expected = request.data.get(settings.get("data.source", ""))
+        if LOCAL_PATH in field.metadata and key in settings:
+            here = [_path_here(key, name, Path(request.home)) for name in listed(settings[key])]
+            found[key] = here if isinstance(settings[key], list) else here[0]
+    expected = request.data.get(show_value(settings.get("data.source", "")))
     if expected and open_source(resolve([Layer(found)]).data).fingerprint != expected:
         raise InputError(
             f"{found['data.source']} on the cluster differs from {settings['data.source']} on your machine. "
             "Copy it again with `perennial upload FOLDER`."
         )
     return found
+
+
+def _path_here(key: str, name: str, users_home: Path) -> str:
+    if not str(name).startswith(("/", "~")):
+        return name
+    path = Path(name).expanduser()
+    places = [path, *([Path.home() / path.relative_to(users_home)] if path.is_relative_to(users_home) else [])]
+    places += [Path.home() / UPLOADS / Path(*path.parts[1:])]
+    places += [Path.home() / NAMED_DATA / Path(*path.parts[start:]) for start in range(1, len(path.parts))]
+    if (here := next((place for place in places if place.exists()), None)) is None:
+        raise InputError(
+            f"{key} is {name}, which the cluster's head does not have. "
+            "Copy its folder to the nodes with `perennial upload FOLDER`, or name a shared folder."
+        )
+    if here != path:
+        print(f"{key} is {here} on the cluster.")
+    return str(here)
 
 
 def _copy_results(store: Store, name: str, back: Path) -> None:

@@ -170,13 +170,16 @@ def _fingerprints_here(plan: Plan) -> dict[str, str]:
     from cl_core.data.sources import open_source
     from orchestration.config.layers import Layer
     from orchestration.config.resolve import resolve
+    from orchestration.config.values import listed
+    from orchestration.console.formats import show_value
 
-    by_source = {settings.get("data.source", ""): settings for settings in plan.recipes()}
+    by_source = {show_value(settings.get("data.source", "")): settings for settings in plan.recipes()}
     with ProgressBar() as bar:
         return {
             source: open_source(resolve([Layer(settings)]).data, bar).fingerprint
             for source, settings in by_source.items()
-            if source.startswith("/") and Path(source).exists()
+            if (paths := [name for name in listed(settings.get("data.source", "")) if name.startswith("/")])
+            and all(Path(path).exists() for path in paths)
         }
 
 

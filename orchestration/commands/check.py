@@ -11,6 +11,7 @@ from cl_core.data.sources import open_source
 from cl_core.data.table import UNSPLIT, ImageTable
 from cl_core.data.text import counted, printable, some
 from cl_core.errors import InputError
+from cl_core.methods import find_method
 from cl_core.models.hub import HubUnreachable
 from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers, with_chosen_protocol
 from orchestration.config.resolve import require_paths, resolve
@@ -37,6 +38,7 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
     config = resolve(layers)
     require_paths(config)
     from cl_core.models.loading import check_backbone  # only now, since it imports PyTorch
+    from cl_core.training.growth import require_able
 
     with Terminal() as terminal:
         _show_settings(terminal, config, with_chosen_protocol(layers))
@@ -46,7 +48,7 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
             terminal.warn(str(error))
         with ProgressBar() as report:
             table = open_source(config.data, report)
-        _show_source(terminal, config.data.source, table)
+        _show_source(terminal, ", ".join(config.data.sources), table)
         refusal = describe_unreadable(table) if table.unreadable and config.data.unreadable == "refuse" else None
         try:  # the rest is still worth seeing when images are unreadable
             scenario = build_scenario(table, config.data.model_copy(update={"unreadable": "skip"}), config.seed)
@@ -60,7 +62,9 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
         if table.unreadable:
             terminal.warn(f"skipped {counted(len(table.unreadable), 'unreadable image')}:")
             terminal.say(printable(describe_unreadable(table).partition("\n")[2]))
-        if lone := [task for task in scenario.tasks if len(task.classes) == 1]:
+        if scenario.tasks[0].present is not None:
+            require_able(find_method(config.method.name), config.method.name, scenario.tasks[0])
+        elif lone := [task for task in scenario.tasks if len(task.classes) == 1]:
             terminal.warn(f"task {lone[0].index + 1} has a single class, which a method that trains refuses.")
     return scenario
 
@@ -111,7 +115,7 @@ def _show_counts(terminal: Terminal, config: Config, scenario: Scenario) -> None
         [
             f"{task.index + 1}" + (f" ({printable(task.name)})" if task.name else ""),
             *(str(len(task.rows[split])) for split in splits),
-            "all" if by_domain else ", ".join(names[label] for label in task.classes),
+            "all" if by_domain else ", ".join(names[label] for label in task.labels),
         ]
         for task in scenario.tasks
     ]

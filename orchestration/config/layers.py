@@ -12,7 +12,16 @@ from orchestration.config.yaml_text import parse_yaml, read_yaml
 
 Overrides = Mapping[str, Any] | Iterable[str]
 """Values by dotted key, or `key=value` texts as on the command line."""
-PROTOCOL_KEYS = ("seed", "data.", "images.", "backbone.", "train.epochs", "train.batch_size", "train.drop_last")
+PROTOCOL_KEYS = (
+    "seed",
+    "data.",
+    "images.",
+    "backbone.",
+    "train.epochs",
+    "train.first_epochs",
+    "train.batch_size",
+    "train.drop_last",
+)
 """The keys that must agree for a fair comparison of methods. `footing` chooses whose values they take."""
 _NAMES = ("data.source", "data.label_column", "backbone.name", "backbone.weights")
 """Keys whose value is the name of a user's file or column, which may start with a bracket."""
@@ -65,7 +74,7 @@ def shipped_layers(recipe: Recipe) -> list[Layer]:
     base = benchmark.part.extends
     fixed = (flatten(benchmarks()[base].part.settings) if base else {}) | flatten(benchmark.part.settings)
     fixed |= {"data.tasks": benchmark.tasks} if benchmark.tasks else {}
-    names = dict.fromkeys(filter(None, [base, benchmark.family, benchmark.name]))
+    names = dict.fromkeys(filter(None, [base and benchmarks()[base].family, base, benchmark.family, benchmark.name]))
     layers = [Layer(fixed, recipe=recipe)]
     for part in recipe.lineage:
         particular = [part.benchmarks.get(name, {}) for name in names]
@@ -129,6 +138,7 @@ def override_layer(overrides: Overrides) -> Layer:
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, text = split_assignment(override)
         is_list = text.startswith("[") and key not in _NAMES
+        is_list |= key == "data.source" and text.startswith("[") and text.endswith("]") and not os.path.exists(text)  # noqa: PTH110 (pathlib raises)
         values[key] = parse_yaml(text, f"The value of {key}") if is_list else text
     return Layer(values, Path.cwd())
 

@@ -9,7 +9,10 @@ from cl_core.errors import InputError
 from orchestration.config.layers import Overrides, override_layer
 from orchestration.config.resolve import overridden
 
-_KEYS = {f"data.{key}" for key in {*READING, "unreadable", "domains", "test_domains"} - {"source", "white_level"}}
+_KEYS = {
+    f"data.{key}"
+    for key in {*READING, "unreadable", "domains", "test_domains"} - {"source", "merge_classes", "white_level"}
+}
 
 
 def reading_settings(

@@ -49,7 +49,7 @@ def resolve_each(stacks: list[list[Layer]]) -> list[Config]:
 
 def require_paths(config: Config) -> None:
     """Refuse data or weights that this machine lacks. Nothing is read."""
-    require_source(config.data.source)
+    require_source(*config.data.sources)
     weights = config.backbone.weights
     if weights not in ("pretrained", "random") and not os.path.isfile(weights):  # noqa: PTH113 (pathlib raises)
         raise InputError(f"backbone.weights is {weights!r}, which is not `pretrained`, `random` or a file.")

@@ -34,10 +34,17 @@ def as_list(name: str, values: Any) -> list[Any]:
     return list(values)
 
 
+def listed(value: Any) -> list[Any]:
+    """For a setting that takes one value or several."""
+    return value if isinstance(value, list) else [value]
+
+
 def typed(value: Any, field: FieldInfo, layer: Layer) -> Any:
     """What the text means where pydantic cannot tell: none, a list without brackets, or a relative path."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if isinstance(value, list | tuple) and LOCAL_PATH in field.metadata:
+        return [typed(item, field, layer) for item in value]
     if isinstance(value, list):
         return [_as_chosen(item, field.annotation) if isinstance(item, str) else item for item in value]
     if not isinstance(value, str):

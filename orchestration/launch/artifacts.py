@@ -9,6 +9,7 @@ import safetensors.torch
 from torch import Tensor
 
 from cl_core.data.batches import Batch, Request
+from cl_core.methods.contract import Replaying
 from cl_core.training.sequence import Learner
 from cl_core.training.state import Progress
 from orchestration.config.schema import Config
@@ -56,7 +57,7 @@ def write_task_scores(run: Folder, progress: Progress, task: int, own_metrics: d
     for split, scores in by_split.items():
         metrics |= {f"{split}/{name}": value for name, value in scores.figures().items() if value is not None}
         row = enumerate(scores.accuracy_matrix[-1], start=1)
-        metrics |= {f"{split}_by_task/{number:03d}": accuracy for number, accuracy in row}
+        metrics |= {f"{split}_by_task/{number:03d}": value for number, value in row if value is not None}
     folder.write_json(TASK_METRICS, metrics)
 
 
@@ -69,13 +70,15 @@ def write_results(run: Folder, learner: Learner, precision: str, frozen: Progres
         **scores["test"].summary(),
         "validation": scores["validation"].summary() if "validation" in scores else None,
         **({"frozen_baseline": frozen.scores()["test"].summary()} if frozen else {}),
-        "tasks": [[scenario.class_names[label] for label in task.classes] for task in scenario.tasks],
+        "tasks": [[scenario.class_names[label] for label in task.labels] for task in scenario.tasks],
+        "train_images": [len(task.rows["train"]) for task in scenario.tasks],
         "test_images": progress.sizes["test"],
         "steps": progress.steps,
         "seconds": progress.seconds,
         "new_task_loss": _new_task_loss(learner),
         "trained_parameters": model.trained_parameters if any(progress.steps) else 0,
         "state_bytes": sum(value.nbytes for value in model.state_dict().values()),
+        "kept_images": len(model.method.replay().rows) if isinstance(model.method, Replaying) else 0,
         "workers": learner.collectives.size,
         "device": model.device.type,
         "precision": precision,
@@ -102,7 +105,9 @@ def _new_task_loss(learner: Learner) -> float | None:
     """How well tasks after the first were fitted: the mean cross-entropy of their last epochs."""
     steps, losses, means = learner.progress.steps, learner.progress.losses.get("cross_entropy", []), []
     for task, taken, end in zip(learner.scenario.tasks, steps, accumulate(steps), strict=True):
-        last_epoch = losses[end - learner.schedule(task).steps_per_epoch : end] if task.index and taken else []
+        last_epoch = (
+            losses[end - taken // learner.schedule(task).spans[-1].epochs.stop : end] if task.index and taken else []
+        )
         if last_epoch and None not in last_epoch:
             means.append(fmean(last_epoch))
     return fmean(means) if means else None

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+from cl_core.data.settings import HIDDEN_PATH
 from cl_core.data.text import counted
 from orchestration.console.formats import markdown_table, markdown_text
 from orchestration.model.integrity import DESCRIPTION, LEARNING, STATE
-from orchestration.model.paths import LOCAL, without_paths
+from orchestration.model.paths import without_paths
 
 
 def model_card(description: dict[str, Any]) -> str:
     config, names = description["config"], description["class_names"]
     method, name = markdown_text(config["method"]["name"]), without_paths(config["backbone"]["name"])
-    backbone = "a local backbone" if name == LOCAL else f"the backbone {markdown_text(name)}"
+    backbone = "a local backbone" if name == HIDDEN_PATH else f"the backbone {markdown_text(name)}"
     probabilities = (
         "Its probabilities are calibrated, for images like those that it learned from."
         if description.get("calibrated")

@@ -57,7 +57,7 @@ class Gate:
 
         self._check, self._device = check, {"device": config.device}
         # Images that come in the same form as the training images are read as those are.
-        is_alike = Path(check.data).expanduser().is_dir() == Path(config.data.source).is_dir()
+        is_alike = Path(check.data).expanduser().is_dir() == Path(config.data.sources[0]).is_dir()
         reading = config.data.changed("unreadable", *["label_column"] * is_alike)
         settings = reading_settings(
             check.data, {f"data.{key}": getattr(config.data, key) for key in reading}, "--check"

@@ -4,15 +4,16 @@ import os
 from pathlib import PurePath
 from typing import Any
 
-LOCAL = "(local)"
-"""Stands in for a path."""
+from cl_core.data.settings import HIDDEN_PATH
 
 
 def without_paths(value: Any) -> Any:
-    """JSON values with `LOCAL` for every absolute path."""
+    """JSON values with `HIDDEN_PATH` for every absolute path."""
     if isinstance(value, dict):
         return {key: without_paths(item) for key, item in value.items()}
-    return LOCAL if _path_in(value) else value
+    if isinstance(value, list):
+        return list(map(without_paths, value))
+    return HIDDEN_PATH if _path_in(value) else value
 
 
 def has_local_backbone(description: dict[str, Any]) -> bool:

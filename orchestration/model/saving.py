@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from cl_core.methods.contract import Replaying
 from cl_core.models.loading import backbone_files, backbone_fingerprint
 from cl_core.models.settings import BackboneSettings
 from cl_core.training.model import ContinualModel
@@ -24,6 +25,8 @@ from orchestration.model.paths import has_local_backbone, without_paths
 from orchestration.model.predictor import in_batches
 from orchestration.storage.folder import Folder
 from orchestration.storage.provenance import versions
+
+_MEMORY = "method.kept.memory."
 
 
 def describe_model(learner: Learner, precision: str | None) -> dict[str, Any]:
@@ -106,9 +109,11 @@ def recorded_update(exported: ExportedModel, **update: Any) -> dict[str, Any]:
     }
 
 
-def _without_repeats(learner: Learner, rows: np.ndarray, accuracy: float, images: LearnedImages) -> dict[str, Any]:
+def _without_repeats(
+    learner: Learner, rows: np.ndarray, accuracy: float | None, images: LearnedImages
+) -> dict[str, Any]:
     """A task's test figures without the test images that are training images too."""
-    model, right = learner.model, round(accuracy * len(rows) / 100)
+    model, right = learner.model, round((accuracy or 0) * len(rows) / 100)
     if len(repeats := rows[images.has(learner.scenario, rows)]):
         with model.between_steps("card"):
             for batch in in_batches(model, learner.scenario, repeats):
@@ -125,6 +130,8 @@ def _serialised(model: ContinualModel, description: dict[str, Any]) -> tuple[dic
     """The description as it is stored, and the two files of tensors."""
     model.calibration.fit()
     state, whole, images = model.prediction_state(), model.state_dict(), description["learned_images"]
+    if isinstance(model.method, Replaying):
+        state, whole = ({name: own[name] for name in own if not name.startswith(_MEMORY)} for own in (state, whole))
     learning = {name: value for name, value in whole.items() if name not in state}
     learning |= {name: torch.from_numpy(array) for name, array in images.arrays().items()}
     stored = {key: value for key, value in description.items() if key != "checksums"}

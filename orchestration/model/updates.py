@@ -9,6 +9,7 @@ from cl_core.data.scenario import Scenario, Task
 from cl_core.data.text import some
 from cl_core.errors import InputError
 from cl_core.methods import find_method
+from cl_core.methods.contract import Replaying
 from orchestration.model.class_names import known_as, rows_of_images
 from orchestration.model.exported import ExportedModel
 from orchestration.model.learned_images import LearnedImages
@@ -88,10 +89,12 @@ def plan_update(exported: ExportedModel, new: Scenario) -> Update:
 def _classes_of_task(exported: ExportedModel, added: int, updated: list[str]) -> range | None:
     """The update's labels as the method's next task, or None if only the classifier can take it."""
     config, taught = exported.description["config"], exported.tasks[-1].classes.stop
-    if find_method(config["method"]["name"]).takes_any_labels:
+    if issubclass(method := find_method(config["method"]["name"]), Replaying):
+        problem = "it learns by replaying earlier images, and a model holds none"
+    elif method.takes_any_labels:
         is_mixed = updated and added + len(updated) > 1
         return range(0 if is_mixed else taught, taught + added)
-    if config["data"]["scenario"] == "domains":
+    elif config["data"]["scenario"] == "domains":
         own = {name for name, row in zip(exported.class_names, exported.rows, strict=True) if row < taught}
         if not added and set(updated) == own:
             return range(taught)

@@ -34,11 +34,11 @@ class _Spectra(Shape):
 
 def draw_close_up(gallery: Gallery, run: Finished, prefix: str, note: Callable[[str], None]) -> None:
     tasks = range(1, len(run.results["tasks"]) + 1)
-    matrix = [row + [np.nan] * (len(tasks) - len(row)) for row in run.results["accuracy_matrix"]]
+    matrix = np.array([row + [None] * (len(tasks) - len(row)) for row in run.results["accuracy_matrix"]], float)
     with gallery.figure(f"{prefix}-matrix", "Accuracy matrix", "A column that fades is a task being lost.") as (axes,):
         heatmap(axes, matrix, tasks, tasks, vmin=0, vmax=100)
-        for (row, column), value in np.ndenumerate(np.array(matrix)) if len(tasks) <= 10 else ():
-            if column <= row:
+        for (row, column), value in np.ndenumerate(matrix) if len(tasks) <= 10 else ():
+            if not np.isnan(value):
                 axes.text(column, row, f"{value:.0f}", ha="center", va="center", color="k" if value > 55 else "w")
         axes.set(xlabel="on task", ylabel="after task")
     try:

@@ -17,6 +17,7 @@ def draw_comparisons(gallery: Gallery, groups: list[Group]) -> None:
             curve(axes, _tasks(group), [run.results["accuracy_by_stage"] for run in group.runs], group.label)
         axes.set(xlabel="after task", ylabel="Accuracy (%)")
 
+    _anytime(gallery, [group for group in groups if "anytime_accuracy" in group.runs[0].results])
     caption = "A wrong task means that heads or class statistics are not comparable. A wrong class within the task "
     with gallery.figure("errors", "Two kinds of error", caption + "means that the task itself is lost.", 2) as panels:
         for kind, (axes, title) in enumerate(zip(panels, ("Wrong task", "Wrong class within the task"), strict=True)):
@@ -37,6 +38,16 @@ def draw_comparisons(gallery: Gallery, groups: list[Group]) -> None:
 
 def _tasks(group: Group) -> range:
     return range(1, len(group.runs[0].results["tasks"]) + 1)
+
+
+def _anytime(gallery: Gallery, groups: list[Group]) -> None:
+    if groups:
+        caption = "On the classes that the stream has shown so far. A curve's mean is its anytime accuracy."
+        with gallery.figure("anytime", "Accuracy along the stream", caption) as (axes,):
+            for group in groups:
+                seen = list(accumulate(group.runs[0].results["train_images"]))
+                curve(axes, seen, [run.results["accuracy_by_stage"] for run in group.runs], group.label)
+            axes.set(xlabel="images seen", ylabel="Accuracy (%)")
 
 
 def _recency_bias(gallery: Gallery, groups: list[Group]) -> None:

@@ -61,12 +61,23 @@ def _data(data: DataSettings, tasks: int) -> str:
         (data.validation, f"{100 * data.validation:g}% of the training images held out"),
         (data.test_domains, f"tested on {', '.join(data.test_domains)}"),
         (data.first_task and not data.task_sizes, f"{data.first_task} {data.scenario} in the first task"),
+        (data.shots, f"{data.shots} training images of each later class"),
+        (data.long_tail, f"a long tail down to {100 * (data.long_tail or 0):g}%, {data.tail_order}"),
+        (data.changed("phases", "disjoint_share", "blurry_share"), _blur(data)),
+        (data.merge_classes, "classes of the same name merged"),
     ]
     stated = ", ".join(words for applies, words in details if applies)
-    name = _DATA_SETS.get(data.source, _without_folder(data.source)) + (f" ({stated})" if stated else "")
+    sources = (_DATA_SETS.get(source, _without_folder(source)) for source in data.sources)
+    name = ", then ".join(sources) + (f" ({stated})" if stated else "")
+    if data.scenario == "stream":
+        return f"Online learning on a stream of {name}, tested {count(tasks, 'time')}."
     if data.scenario == "domains":
         return f"Domain-incremental learning on {name} in {count(tasks, 'task')}."
     return f"Class-incremental learning on {name} in {count(tasks, 'task')}, with {_class_order(data)}."
+
+
+def _blur(data: DataSettings) -> str:
+    return f"{count(data.phases, 'phase')}, N = {100 * data.disjoint_share:g}, M = {100 * data.blurry_share:g}"
 
 
 def _class_order(data: DataSettings) -> str:
@@ -101,7 +112,11 @@ def _augmentation(config: Config) -> str:
 
 
 def _length(config: Config) -> str:
-    return f"{count(config.train.epochs, 'epoch')} a task in batches of {config.train.batch_size}"
+    train = config.train
+    epochs = f"{count(train.epochs, 'epoch')} a task" + (
+        f", {train.first_epochs} in the first," if train.first_epochs else ""
+    )
+    return f"{'one pass' if config.data.scenario == 'stream' else epochs} in batches of {train.batch_size}"
 
 
 def _without_folder(name: str) -> str:

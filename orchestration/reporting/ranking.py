@@ -5,9 +5,10 @@ from statistics import fmean
 from typing import Any
 
 from cl_core.errors import InputError
+from cl_core.metrics import FURTHER_FIGURES
 from orchestration.console import latex
 from orchestration.console.formats import show_values
-from orchestration.reporting.columns import COLUMNS, SCORES, Column
+from orchestration.reporting.columns import COLUMNS, OPTIONAL, SCORES, Column, optional_columns
 from orchestration.reporting.protocol import describe_protocol
 from orchestration.reporting.tables import Table, mean_and_deviation
 from orchestration.storage.folder import Folder
@@ -66,18 +67,25 @@ class Ranking:
         return Table("comparison", "Comparison", self._caption(), headings, rows, self._latex(cells))
 
     def _columns(self) -> dict[str, Column]:
+        shown = [*self._called_for(), *(self.record.columns or ())]
+        columns = {key: column for key, column in COLUMNS.items() if key in shown or key not in OPTIONAL}
         if not (self._is_uneven and self._common):
-            return COLUMNS
+            return columns
         seeds = ", ".join(map(str, self._common))
         on_common = Column(f"accuracy on seed {seeds}", f"Acc., seed {seeds} ↑", max)
-        return {"seeds": COLUMNS["seeds"], _ON_COMMON_SEEDS: on_common} | COLUMNS
+        return {"seeds": COLUMNS["seeds"], _ON_COMMON_SEEDS: on_common} | columns
+
+    def _called_for(self) -> list[str]:
+        """The scenario's own figures and the memory. The accuracy with the task given has to be asked for."""
+        return [key for key in optional_columns(self.runs()) if key != "task_given_accuracy"]
 
     def _cells(self, recipe: str) -> dict[str, str]:
         runs = self._runs[recipe].values()
         return {
             "seeds": str(len(runs)),
             _ON_COMMON_SEEDS: f"{self._merit(recipe):.2f}" if runs else "-",
-            **{score: mean_and_deviation(run[score] for run in runs) for score in SCORES},
+            **{score: mean_and_deviation(run[score] for run in runs) for score in (*SCORES, *FURTHER_FIGURES)},
+            "kept_images": f"{fmean(run['kept_images'] for run in runs):.0f}" if runs else "-",
             "accuracy_difference": self._paired_difference(recipe, "final_accuracy"),
             "forgetting_difference": self._paired_difference(recipe, "forgetting"),
             **{name: _mean([run[key] for run in runs], unit) for name, (key, unit) in _COSTS.items()},
@@ -87,12 +95,14 @@ class Ranking:
         """The chosen columns, under the methods' names as papers print them."""
         names, columns = {entry.label: entry.shown() for entry in self.record.entries}, self._columns()
         keys = [key for key in ("seeds", _ON_COMMON_SEEDS) if self._is_uneven and key in columns]
-        keys += [key for key in self.record.columns or SCORES if key not in keys and key in columns]
+        keys += [
+            key for key in self.record.columns or (*SCORES, *self._called_for()) if key not in keys and key in columns
+        ]
         by_column = [["Method", *(latex.text(names[recipe]) for recipe in self._order)]]
         for key in keys:
             column, own = columns[key], [row[key] for row in cells]
             # Means over different seeds do not say which is best.
-            best = set() if self._is_uneven and key in SCORES else _best(own, column)
+            best = set() if self._is_uneven and key in (*SCORES, *FURTHER_FIGURES) else _best(own, column)
             heading = latex.text(column.in_paper.format(names[self.record.baseline]))
             by_column.append([heading, *(latex.figure(cell, bold=cell in best) for cell in own)])
         caption = f"{describe_protocol(self.record.entries, self._tasks)} {self._reading(keys)}"
@@ -145,6 +155,8 @@ def _figures(results: dict[str, Any], folder: Folder) -> Figures:
     seconds = sum(results["seconds"]) - read_progress(folder)["evaluation_seconds"]
     return {
         **{key: results[key] for key in (*SCORES, "trained_parameters", "state_bytes")},
+        **{key: results.get(key) for key in FURTHER_FIGURES},
+        "kept_images": results.get("kept_images", 0),
         "training_seconds": seconds * results["workers"],
         "prediction_seconds_per_image": read_prediction_seconds(folder),
     }

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cl_core.metrics import FURTHER_FIGURES
 from orchestration.storage.record import RunState
 
 FIGURES = ("final_accuracy", "average_incremental_accuracy", "forgetting", "task_mean_accuracy", "signed_forgetting")
@@ -17,13 +18,14 @@ FIGURES = ("final_accuracy", "average_incremental_accuracy", "forgetting", "task
 def trial_row(name: str, settings: dict[str, Any], state: RunState) -> dict[str, Any]:
     test = state.results or {}
     validation = test.get("validation") or {}
+    figures = [*FIGURES, *(figure for figure in FURTHER_FIGURES if figure in test)]
     return {
         "trial": name,
         "status": state.name,
         **settings,
-        **{figure: test.get(figure) for figure in FIGURES},
+        **{figure: test.get(figure) for figure in figures},
         "new_task_loss": test.get("new_task_loss"),
-        **{f"validation_{figure}": validation.get(figure) for figure in FIGURES},
+        **{f"validation_{figure}": validation.get(figure) for figure in figures},
     }
 
 

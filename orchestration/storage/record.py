@@ -61,7 +61,7 @@ class _Progress(Shape):
 
 
 class _Figures(Shape):
-    accuracy_matrix: list[list[float]]
+    accuracy_matrix: list[list[float | None]]
     accuracy_by_stage: list[float]
     final_accuracy: float
     average_incremental_accuracy: float

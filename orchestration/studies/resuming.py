@@ -24,7 +24,7 @@ def check_overrides(store: Store, name: str, overrides: Values) -> None:
     for settings in plan.recipes():
         config = resolve([Layer(settings | (plan.first_point() if isinstance(plan, SweepPlan) else {}))])
         if "data.source" in overrides:
-            require_source(config.data.source)
+            require_source(*config.data.sources)
 
 
 def stored_plan(store: Store, name: str, overrides: Values) -> TrainingPlan:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from cl_core.metrics import FURTHER_FIGURES
 from orchestration.config.layers import Layer
 from orchestration.config.resolve import resolve
 from orchestration.errors import TrainingFailed
+from orchestration.reporting.columns import COLUMNS
 from orchestration.storage.record import RunState
 from orchestration.studies.plans import RunPlan
 from orchestration.studies.session import Session
@@ -44,6 +46,7 @@ def _show(session: Session, results: dict[str, Any]) -> None:
         "average_incremental_accuracy": "average incremental accuracy",
         "forgetting": "forgetting",
     }
+    figures |= {key: COLUMNS[key].heading for key in FURTHER_FIGURES if key in results}
     rows = [
         [split, *("undefined" if found[key] is None else f"{found[key]:.2f}" for key in figures)]
         for split, found in splits.items()

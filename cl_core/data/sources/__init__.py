@@ -13,6 +13,7 @@ from cl_core.data.progress import Report, unreported
 from cl_core.data.settings import DataSettings
 from cl_core.data.sources.digits import read_digits
 from cl_core.data.sources.image_folder import metadata_files, read_image_folder
+from cl_core.data.sources.joining import joined
 from cl_core.data.sources.manifest import images_listed_in, is_manifest, read_manifest
 from cl_core.data.sources.parquet import describe_missing_shards, holds_images, read_parquet
 from cl_core.data.sources.split_lists import find_split_lists
@@ -21,7 +22,7 @@ from cl_core.data.survey import surveyed
 from cl_core.data.table import ImageTable
 from cl_core.errors import InputError
 
-READING = {"source", "split", "folders", "label_column", "white_level"}
+READING = {"source", "merge_classes", "split", "folders", "label_column", "white_level"}
 """The settings that decide the table."""
 _NAMED = ("digits", "cifar100", "imagenet-r", "domainnet", "core50", "cub200", "imagenet-a", "stanford-cars")
 _NAMED_UNLESS_A_PATH = ("grocery", "gtsrb", "omniglot")
@@ -35,7 +36,11 @@ def open_source(settings: DataSettings, report: Report = unreported) -> ImageTab
 
 def open_for_model(settings: DataSettings, ranges: PixelRanges, report: Report = unreported) -> ImageTable:
     """Like `open_source`, but keep a model's pixel ranges. The data chooses only those that it does not have yet."""
-    return surveyed(_read(settings, report), report, ranges)
+    tables = []
+    for source in settings.sources:
+        tables.append(surveyed(_read(source, settings, report), report, ranges))
+        ranges = tables[-1].pixel_ranges
+    return tables[0] if len(tables) == 1 else joined(tables, settings.sources, merge_classes=settings.merge_classes)
 
 
 def open_images(source: Path, ranges: PixelRanges, report: Report = unreported) -> ImageTable:
@@ -56,13 +61,13 @@ def open_images(source: Path, ranges: PixelRanges, report: Report = unreported) 
     return table
 
 
-def _read(settings: DataSettings, report: Report) -> ImageTable:
+def _read(source: str, settings: DataSettings, report: Report) -> ImageTable:
     def refuse(*keys: str, because: str) -> None:
         if changed := settings.changed(*keys):
-            raise InputError(f"data.{changed[0]} would be ignored, because {settings.source} {because}. Remove it.")
+            raise InputError(f"data.{changed[0]} would be ignored, because {source} {because}. Remove it.")
 
-    name = _name_of(settings.source)
-    path = None if name else _existing(settings.source)
+    name = _name_of(source)
+    path = None if name else _existing(source)
     if benchmark := benchmark_of(name, path, settings.split):
         refuse("folders", "label_column", because="is a benchmark")
         if benchmark == "stanford-cars":
@@ -109,10 +114,11 @@ def _read_shards(tree: Tree, shards: list[str], label_column: str, report: Repor
     return replace(table, notes=[*table.notes, *notes], passed_over={**table.passed_over, **passed_over})
 
 
-def require_source(source: str) -> None:
+def require_source(*sources: str) -> None:
     """Refuse a source that is neither a benchmark nor a path that exists. Nothing is read."""
-    if not _name_of(source):
-        _existing(source)
+    for source in sources:
+        if not _name_of(source):
+            _existing(source)
 
 
 def _name_of(source: str) -> str | None:
@@ -127,5 +133,6 @@ def _existing(source: str) -> Path:
         names = (*_NAMED, *_NAMED_UNLESS_A_PATH)
         nearest = difflib.get_close_matches(source.lower(), names, n=1)
         hint = f"Did you mean {nearest[0]}?" if nearest else f"Name a file or folder, or one of {', '.join(names)}."
+        hint += " Several stand in brackets, as in [photos, signs]." if "," in source else ""
         raise InputError(f"data.source is {source!r}, which does not exist. {hint}")
     return Path(path).absolute()

@@ -24,10 +24,7 @@ class InfLoRASettings(MethodSettings):
     """The tasks over which it rises. By default, the run's own."""
 
 
-class RanPACSettings(ScratchHeadSettings):
-    width: Annotated[int, Field(ge=0, le=16_000)] = 10_000
-    """The random layer's units. Each checkpoint holds 8 × width² bytes for them: 800 MB at 10,000. With 0, the ridge
-    regression reads the features themselves."""
+class FirstTaskSettings(ScratchHeadSettings):
     adapters: bool = True
     """Train adapters in the first task. Without them, nothing trains."""
 
@@ -37,6 +34,19 @@ class RanPACSettings(ScratchHeadSettings):
     def ignored(self) -> dict[str, str]:
         unused = [] if self.adapters else ["hidden", "dropout", "head_scale"]
         return super().ignored() | dict.fromkeys(unused, "method.adapters is off")
+
+
+class RanPACSettings(FirstTaskSettings):
+    width: Annotated[int, Field(ge=0, le=16_000)] = 10_000
+    """The random layer's units. Each checkpoint holds 8 × width² bytes for them: 800 MB at 10,000. With 0, the ridge
+    regression reads the features themselves."""
+
+
+class LayUPSettings(FirstTaskSettings):
+    head_scale: Annotated[float, Field(gt=0, le=1e6)] = 30.0
+    """σ, the fixed factor on the cosines of the head that trains the adapters."""
+    blocks: Blocks = 6
+    """k: the regression reads the class tokens of the last so many blocks."""
 
 
 class SSIATSettings(AlignmentSettings, AdapterSettings):

@@ -17,12 +17,15 @@ class Finetune(Method):
 
 
 class SlowLearner(Finetune):
-    """What SLCA, EWC and LwF share: the backbone trains more slowly than the heads."""
+    """What SLCA, EWC, LwF and replay share: the backbone trains more slowly than the heads."""
 
     Settings = SlowLearnerSettings
 
     def add_task(self, task: Task) -> None:
-        self.heads.add_initialized(task.classes, lambda weight: nn.init.trunc_normal_(weight, std=0.02))
+        self.add_head(task.classes)
+
+    def add_head(self, classes: range) -> None:
+        self.heads.add_initialized(classes, lambda weight: nn.init.trunc_normal_(weight, std=0.02))
 
     def stages(self, task: Task) -> Sequence[Stage]:
         return [Stage(lr_scale={"backbone": self.settings.backbone_lr_scale})]

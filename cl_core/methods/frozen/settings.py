@@ -21,6 +21,16 @@ class NearestMeanSettings(MethodSettings):
         return True
 
 
+class FeCAMSettings(MethodSettings):
+    temperature: Temperature = 0.02
+    """Squared distances are divided by this. It shapes a prediction's probability, and never changes its label."""
+    shrinkage: Penalty = 1.0
+    """γ₁: this multiple of a class's mean variance is added to the diagonal of its covariance."""
+
+    def keeps_accuracy_in_bf16(self) -> bool:
+        return True
+
+
 class HSICBOSettings(MethodSettings):
     temperature: Temperature = 0.0625
     """The cosines with the classes' vectors are divided by this."""

@@ -5,4 +5,4 @@ settings:  # chosen on validation images
   train: {lr: 6e-4, lr_schedule: cosine-annealing, lr_interval: step, warmup_epochs: 0.25, drop_patches: 0.25}
 requires:  # the same short training on every benchmark
   images: {augment: [affine]}
-  train: {epochs: 2, batch_size: 16, lr_drops: []}
+  train: {epochs: 2, first_epochs: null, batch_size: 16, lr_drops: []}

@@ -45,7 +45,7 @@ class CostModel:
 def _images(config: Config) -> tuple[float, float]:
     """Training images, and test images summed over the evaluations after all tasks."""
     data = config.data
-    if data.source not in _PUBLISHED_SIZES:
+    if not isinstance(data.source, str) or data.source not in _PUBLISHED_SIZES:
         tasks = load_scenario(data, config.seed).tasks
         tested = sum(len(task.rows["test"]) * (len(tasks) - task.index) for task in tasks)
         return sum(len(task.rows["train"]) for task in tasks), tested

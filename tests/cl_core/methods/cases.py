@@ -29,6 +29,10 @@ NEEDS = {
     "ssiat": _ALIGNMENT | {"method.hidden": 4, "method.later_share": 1.0},
     "slca": _ALIGNMENT,
     "ease": {"method.hidden": 4},
+    "layup": {"method.hidden": 4, "method.blocks": 2},
+    "er": {"method.memory": 12},
+    "der": {"method.memory": 12},
+    "icarl": {"method.memory": 12},
     "lae": {"method.blocks": 2},
     "ewc": {"method.fisher_images": 3},
     "convprompt": {"method.blocks": 2, "method.length": 2, "method.kernel": 3, "method.generators": 2},
@@ -42,7 +46,7 @@ NEEDS = {
     "s-liprompts": _ROUTED | {"backbone.name": str(TINY_CLIP), "method.text_length": 4},
 }
 """What a method needs changed to fit a tiny backbone."""
-ONE_OF_EACH_FAMILY = ("graft", "cpg", "clip-cpg", "evoprompt-s", "ewc", "nearest-mean", "coda-prompt", "ssiat")
+ONE_OF_EACH_FAMILY = ("graft", "cpg", "clip-cpg", "evoprompt-s", "ewc", "nearest-mean", "coda-prompt", "ssiat", "der")
 
 
 def journey(method, *values):

@@ -166,7 +166,7 @@ def test_the_scratch_head_scores_by_scaled_cosines_within_the_task():
 
 @pytest.mark.parametrize("domains", [False, True])
 def test_ranpac_is_one_ridge_fit_to_all_tasks_under_the_first_tasks_adapters(domains, monkeypatch):
-    monkeypatch.setattr("cl_core.methods.adapters.ranpac._MOST_AT_ONCE", 10)
+    monkeypatch.setattr("cl_core.methods.adapters.first_task.MOST_AT_ONCE", 10)
     learner, method = started("ranpac", {"method.width": 30}, domains)
     learner.run(through_task=1)
     first = features_of(method)

@@ -10,6 +10,7 @@ import torch
 
 from cl_core.data.batches import Batch
 from cl_core.methods import METHODS
+from cl_core.methods.contract import Replaying
 from cl_core.models.loading import load_backbone
 from cl_core.settings import first_task_affected
 from cl_core.training.model import ContinualModel
@@ -149,20 +150,23 @@ def test_resuming_from_any_checkpoint_is_bit_identical(case):
 
 
 @every_method
-def test_no_training_image_is_read_outside_its_own_task(case):
+def test_no_training_image_is_read_outside_its_own_task_unless_the_memory_names_it(case):
     config, scenario = experiment(case, {"train.epochs": 1})
-    opened = []
+    opened, kept = [], set()
 
     class Spy:
         def open(self, row):
             opened.append((learner.progress.task, row))
+            if isinstance(method := learner.model.method, Replaying) and learner.progress.step == 0:
+                kept.update((learner.progress.task, row) for row in method.replay().rows)
             return scenario.table.images.open(row)
 
     learner = Learner(config, dataclasses.replace(scenario, table=dataclasses.replace(scenario.table, images=Spy())))
     learner.run()
 
     for task in scenario.tasks:
-        assert {during for during, row in opened if row in task.rows["train"]} == {task.index}
+        unkept = (during for during, row in opened if row in task.rows["train"] and (during, row) not in kept)
+        assert set(unkept) == {task.index}
 
 
 @pytest.mark.parametrize("case", ALL_CASES)

@@ -1,0 +1,1 @@
+"""Baselines that keep some images of earlier tasks."""

@@ -1,0 +1,11 @@
+description: "FeCAM: the Mahalanobis distance under each class's own covariance; nothing trains (Goswami et al., NeurIPS 2023)"
+title: FeCAM
+published: [cifar100-10]
+settings:
+  method: {name: fecam}
+paper:
+  data: {class_order: sorted}
+  images: {interpolation: bilinear, normalize: none}
+benchmarks:
+  digits: {classifier: own}
+  custom: {classifier: own}
