@@ -46,13 +46,13 @@ class Task:
     name: str | None = None
     """Its domain, its source, or its name in a manifest."""
     present: tuple[int, ...] | None = None
-    """Where classes recur, those of its `classes` that it has images of."""
+    """Where classes recur, those of its `classes` that it has training images of."""
     online: bool = False
     """Whether it is a piece of a stream, whose training images come once and in their order."""
 
     @property
     def labels(self) -> Sequence[int]:
-        """What an image can be, if it is known to be of this task."""
+        """Those that it teaches."""
         return self.classes if self.present is None else self.present
 
 
@@ -170,15 +170,13 @@ def _recurring_tasks(
     for index, (rows, name) in enumerate(zip(dealt, names, strict=True)):
         if empty := [split for split, own in rows.items() if not len(own) and (split == "train" or not index)]:
             raise InputError(f"The task {name!r} of {settings.source} has no {empty[0]} image. Give it some.")
-        for label in table.labels[rows["train"]].tolist():
-            arrival.setdefault(label, len(arrival))
-        present = np.unique(table.labels[np.concatenate(list(rows.values()))]).tolist()
-        if early := [label for label in present if label not in arrival]:
+        present = {arrival.setdefault(label, len(arrival)) for label in table.labels[rows["train"]].tolist()}
+        if early := sorted(set(table.labels[np.concatenate(list(rows.values()))].tolist()) - arrival.keys()):
             raise InputError(
                 f"The task {name!r} of {settings.source} tests the class {table.class_names[early[0]]!r}, which only "
                 "a later task teaches. Move its test images there."
             )
-        tasks.append(Task(index, range(len(arrival)), rows, name, tuple(sorted(map(arrival.__getitem__, present)))))
+        tasks.append(Task(index, range(len(arrival)), rows, name, tuple(sorted(present))))
     return list(arrival), tasks
 
 

@@ -96,7 +96,8 @@ def _hold_out(
     for (label, part), rows in cells.items():
         images = table.twins_of(rows).tolist()
         within = (parts.names[part],) if parts and part is not None else ()
-        is_held |= _draw(images, share, is_held, random_for(seed, purpose, table.class_names[label], *within))
+        name = table.own_names.get(label, table.class_names[label])
+        is_held |= _draw(images, share, is_held, random_for(seed, purpose, name, *within))
         held = np.array([is_held[image] for image in images], bool)
         remaining[label, part], held_out[label, part] = rows[~held], rows[held]
     return remaining, held_out

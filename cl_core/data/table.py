@@ -48,6 +48,8 @@ class ImageTable:
     """Where several were joined. They are its domains too."""
     class_texts: Mapping[str, str] = field(default_factory=dict)
     """Words for the class names that are only codes."""
+    own_names: Mapping[int, str] = field(default_factory=dict)
+    """By label, the name in its own source, so that a class is split beside other sources as it is alone."""
     twins: np.ndarray | None = None
     """Per row, a number that it shares with the rows that have the same pixels."""
     unreadable: Mapping[int, str] = field(default_factory=dict)

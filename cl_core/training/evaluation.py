@@ -92,7 +92,7 @@ class Evaluation:
         labels, classes = self.scenario.labels[rows], len(self.scenario.class_names)
         of_task = np.zeros((len(shares), classes), bool)
         for number, task in enumerate(distinct.values()):
-            of_task[number, list(task.labels)] = True
+            of_task[number, np.union1d(task.labels, self.scenario.labels[task.rows[split]])] = True
 
         if len(rows):
             predicted, given_task, probabilities = self._predict(self._features(shares, read), classify, of_task, owner)

@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 
-from cl_core.metrics import Scores
+from cl_core.metrics import Scores, few_shot_figures, long_tail_figures
 
 
 def test_the_three_averages_differ_for_tasks_of_100_images_and_of_one():
@@ -29,3 +30,21 @@ def test_seven_classes_as_3_2_2_with_errors_only_in_the_last_task():
 def test_forgetting_matches_hand_worked_matrices(correct, forgetting, signed):
     figures = Scores(correct, sizes=[10] * len(correct)).figures()
     assert (figures["forgetting"], figures["signed_forgetting"]) == (forgetting, signed)
+
+
+def test_a_task_without_test_images_is_in_no_mean():
+    scores = Scores(correct=[[9], [8, 0], [6, 0, 5]], sizes=[10, 0, 10])
+    assert scores.accuracy_matrix == [[90], [80, None], [60, None, 50]]
+    assert scores.accuracy_by_stage == [90, 80, 55]
+    assert (scores.forgetting(), scores.figures()["task_mean_accuracy"]) == (30, 55)
+
+
+def test_novel_accuracy_pools_the_sessions():
+    assert few_shot_figures([80], [100]) == {"base_accuracy": 80, "novel_accuracy": None, "harmonic_accuracy": None}
+    assert list(few_shot_figures([60, 2, 10], [100, 10, 30]).values()) == pytest.approx([60, 30, 40])
+    assert few_shot_figures([60, 0], [100, 10])["harmonic_accuracy"] == 0
+
+
+def test_the_head_is_the_half_with_more_training_images():
+    figures = long_tail_figures(np.array([1, 9, 3, 7]), np.array([10, 10, 10, 30]), np.array([2, 50, 5, 20]))
+    assert figures == {"head_accuracy": 40, "tail_accuracy": 20}

@@ -20,14 +20,18 @@ def joined(tables: Sequence[ImageTable], sources: Sequence[str], *, merge_classe
     origin = Column(np.repeat(np.arange(len(tables)), sizes), _short_names(sources))
     renamed = _class_names(tables, origin.names, merge_classes)
     numbers = {name: number for number, name in enumerate(dict.fromkeys(name for own in renamed for name in own))}
+    own_names = {
+        numbers[new]: old
+        for table, names in zip(tables, renamed, strict=True)
+        for old, new in zip(table.class_names, names, strict=True)
+    }
+    words = {name: text for table in tables for name, text in table.class_texts.items()}
     labels = []
-    texts: dict[str, str] = {}
     unreadable: dict[int, str] = {}
     spare: dict[str, list[int]] = {}
     passed_over: dict[str, Sequence[str]] = {}
     for table, names, start, source in zip(tables, renamed, starts, origin.names, strict=True):
         labels.append(np.array([numbers[name] for name in names])[table.labels])
-        texts |= {new: table.class_texts.get(old, old) for old, new in zip(table.class_names, names, strict=True)}
         unreadable |= {start + row: reason for row, reason in table.unreadable.items()}
         passed_over |= {f"{reason}, in {source}": files for reason, files in table.passed_over.items()}
         for reason, rows in table.spare.items():
@@ -44,7 +48,8 @@ def joined(tables: Sequence[ImageTable], sources: Sequence[str], *, merge_classe
         fingerprint=cache_key([table.fingerprint for table in tables], list(numbers)),
         domains=origin,
         sources=origin,
-        class_texts=texts,
+        class_texts={name: words.get(own_names[label], own_names[label]) for name, label in numbers.items()},
+        own_names=own_names,
         twins=twins,
         unreadable=unreadable,
         layout="; ".join(f"{table.layout} ({name})" for table, name in zip(tables, origin.names, strict=True)),

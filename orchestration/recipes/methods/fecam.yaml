@@ -9,3 +9,7 @@ paper:
 benchmarks:
   digits: {classifier: own}
   custom: {classifier: own}
+  cifar100-fewshot: &few-shot
+    inferred:  # chosen on validation images, on DINOv2-S
+      method: {shrinkage: 100}
+  cub200-fewshot: *few-shot
