@@ -27,7 +27,7 @@ def test_a_comparison_on_a_stream_shows_its_curve_and_who_keeps_images():
     assert Path("runs/c/report/anytime.png").exists()
     page = Path("runs/c/report/report.html").read_text()
     assert all(words in page for words in ("Accuracy along the stream", "kept images", "Drift of old images"))
-    assert Tracked().history("c/er,seed=2024", "test/anytime_accuracy")[-1] == (7, results["anytime_accuracy"])
+    assert Tracked().history("er,seed=2024", "test/anytime_accuracy")[-1] == (7, results["anytime_accuracy"])
 
 
 def test_a_stream_is_refused_before_training_with_a_method_that_cannot_take_it():
