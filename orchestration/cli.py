@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         return commands.add_parser(name, help=summary, description=summary)
 
     train = command("train", "Train a model on a folder of photos, or bring a model up to date with its folder.")
-    train.add_argument("data", metavar="DATA", help="a folder for each class, or anything else that data.source takes")
+    train.add_argument("data", metavar="DATA", help="a folder for each class, or any other one source of data.source")
     train.add_argument("--out", metavar="MODEL", required=True, help="a new folder")
     train.add_argument("--from", dest="from_model", metavar="MODEL0", help="an earlier model of these photos")
     train.add_argument("--frozen", action="store_true", help="train no weight, so that `merge` and `forget` work")
@@ -104,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
     evaluate = command("evaluate", "Measure an exported model on labelled images.")
     evaluate.add_argument("model", metavar="DIR")
-    evaluate.add_argument("data", metavar="DATA", help="anything that data.source takes; its test split, if it has one")
+    evaluate.add_argument("data", metavar="DATA", help="any one source of data.source; its test split, if it has one")
     evaluate.add_argument("--against", metavar="DIR0", help="an earlier model, to show what was gained and lost")
     _add_reject(evaluate)
     evaluate.add_argument("--json", metavar="FILE", help="also write the figures there")
@@ -113,7 +113,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
     learn = command("learn", "Update an exported model with new or known classes, from the new images alone.")
     learn.add_argument("model", metavar="DIR")
-    learn.add_argument("data", metavar="NEW_DATA", help="anything that data.source takes")
+    learn.add_argument("data", metavar="NEW_DATA", help="any one source of data.source")
     _add_new_model(learn)
     _add_check(learn)
     _add_overrides(learn)
@@ -301,9 +301,10 @@ def _add_overwrite(parser: argparse.ArgumentParser, summary: str = "delete what 
     parser.add_argument("--overwrite", action="store_true", help=summary)
 
 
-def _values(text: str) -> list[str]:
+def _values(text: str, *, keep_brackets: bool = False) -> list[str]:
     """Split at commas, but not within [brackets], which hold one value of a setting that is a list."""
-    return [value.strip().strip("[]") for value in re.findall(r"\s*\[[^\]]*\]|[^,]+", text) if value.strip()]
+    values = [value.strip() for value in re.findall(r"\s*\[[^\]]*\]|[^,]+", text) if value.strip()]
+    return values if keep_brackets else [value.strip("[]") for value in values]
 
 
 def _grid(assignments: list[str]) -> dict[str, list[str]]:
@@ -312,5 +313,5 @@ def _grid(assignments: list[str]) -> dict[str, list[str]]:
         key, equals, values = assignment.partition("=")
         if not equals:
             raise InputError(f"--grid takes key=a,b,c, not {assignment!r}.")
-        grid.setdefault(key, []).extend(_values(values))
+        grid.setdefault(key, []).extend(_values(values, keep_brackets=key.strip() == "data.source"))
     return grid

@@ -13,20 +13,19 @@ from cl_core.data.sources import open_source
 from cl_core.data.splitting import (
     Cell,
     Rows,
+    by_class,
     held_out_by_pixels,
     split_rows,
     training_on_validation,
     unsplit_as_training,
 )
-from cl_core.data.stream import si_blurry
+from cl_core.data.stream import stream_pieces
 from cl_core.data.table import UNSPLIT, ImageTable
 from cl_core.data.text import counted
 from cl_core.data.thinning import few_shot, long_tailed
 from cl_core.errors import InputError
-from cl_core.seeding import random_for
 
 _MOST_NAMED = 10
-_TESTED_EVERY, _FEWEST_TESTS = 1000, 10
 
 
 @dataclass(frozen=True)
@@ -134,30 +133,11 @@ def _class_tasks(table: ImageTable, settings: DataSettings, seed: int) -> tuple[
 
 
 def _stream_tasks(table: ImageTable, settings: DataSettings, seed: int) -> tuple[list[int], list[Task]]:
-    """A class's test images belong to the task that first shows it."""
-    order, random = class_order(table, settings, seed), random_for(seed, "stream")
+    order = class_order(table, settings, seed)
     splits = _splits(table, settings, order, seed)
     _require_every_class(table, settings, order, splits)
-    by_class = {split: _by_class(cells, order) for split, cells in splits.items()}
-    train = by_class.pop("train")
-    if listed := table.tasks or table.sources:
-        if keys := settings.changed("phases", "disjoint_share", "blurry_share"):
-            raise InputError(f"data.{keys[0]} would be ignored, because {settings.source} gives the phases. Remove it.")
-        rows = np.concatenate(list(train.values()))
-        phases = [rows[listed.codes[rows] == phase] for phase in range(len(listed.names))]
-    else:
-        phases = si_blurry(list(train.values()), settings, random)
-    stream = np.concatenate([random.permutation(rows) for rows in phases])
-    length = len(stream) + sum(map(len, by_class.get("validation", {}).values()))  # a sweep gets as many tasks
-    count = min(max(_FEWEST_TESTS, round(length / _TESTED_EVERY)), len(stream))
-    if (count := count if settings.tasks == "auto" else settings.tasks) > len(stream):
-        raise InputError(f"data.tasks is {count}, but the stream has only {counted(len(stream), 'image')}. Use fewer.")
-    dealt = []
-    for rows in np.array_split(stream, count):
-        shown = dict.fromkeys(table.labels[rows].tolist())
-        held = {split: [own.pop(label) for label in shown if label in own] for split, own in by_class.items()}
-        dealt.append({"train": rows} | {split: np.concatenate([rows[:0], *parts]) for split, parts in held.items()})
-    order, tasks = _recurring_tasks(table, settings, dealt, [None] * count)
+    pieces = stream_pieces(table, settings, splits, order, seed)
+    order, tasks = _recurring_tasks(table, settings, pieces, [None] * len(pieces))
     return order, [replace(task, online=True) for task in tasks]
 
 
@@ -169,11 +149,11 @@ def _recurring_tasks(
     tasks = []
     for index, (rows, name) in enumerate(zip(dealt, names, strict=True)):
         if empty := [split for split, own in rows.items() if not len(own) and (split == "train" or not index)]:
-            raise InputError(f"The task {name!r} of {settings.source} has no {empty[0]} image. Give it some.")
+            raise InputError(f"The task {name!r} of {settings.origin} has no {empty[0]} image. Give it some.")
         present = {arrival.setdefault(label, len(arrival)) for label in table.labels[rows["train"]].tolist()}
         if early := sorted(set(table.labels[np.concatenate(list(rows.values()))].tolist()) - arrival.keys()):
             raise InputError(
-                f"The task {name!r} of {settings.source} tests the class {table.class_names[early[0]]!r}, which only "
+                f"The task {name!r} of {settings.origin} tests the class {table.class_names[early[0]]!r}, which only "
                 "a later task teaches. Move its test images there."
             )
         tasks.append(Task(index, range(len(arrival)), rows, name, tuple(sorted(present))))
@@ -188,15 +168,9 @@ def _splits(table: ImageTable, settings: DataSettings, order: list[int], seed: i
 
 def _require_every_class(table: ImageTable, settings: DataSettings, order: list[int], splits: dict[str, Rows]) -> None:
     for split, cells in splits.items():
-        if missing := [label for label, rows in _by_class(cells, order).items() if not len(rows)]:
+        rows = by_class(cells)
+        if missing := [label for label in order if not len(rows.get(label, ()))]:
             raise InputError(_describe_missing(table, settings, split, missing[0], ()))
-
-
-def _by_class(cells: Rows, order: list[int]) -> dict[int, np.ndarray]:
-    own: dict[int, list[Cell]] = {label: [] for label in order}
-    for cell in cells:
-        own[cell[0]].append(cell)
-    return {label: _rows_of(cells, keys) for label, keys in own.items()}
 
 
 def _rows_of(cells: Rows, keys: list[Cell]) -> np.ndarray:
@@ -214,7 +188,7 @@ def _all_images(table: ImageTable, settings: DataSettings, seed: int) -> Scenari
     if not len(test):
         train, test = train[~held], held_out
     if not len(test):
-        raise InputError(f"{settings.source} has no class with two different images, so none can be tested. Add some.")
+        raise InputError(f"{settings.origin} has no class with two different images, so none can be tested. Add some.")
     scenario = numbered(table, order, [Task(0, range(len(order)), {"train": train, "test": test})])
     return replace(scenario, held_out=held_out)
 
@@ -251,7 +225,7 @@ def _describe_missing(table: ImageTable, settings: DataSettings, split: str, lab
     where = " or ".join(repr(domain_column(table, settings).names[domain]) for domain in domains)
     is_cut = split == "validation" or (split == "test" and UNSPLIT in table.splits and not settings.test_domains)
     return (
-        f"Class {table.class_names[label]!r} of {settings.source} has no {split} image"
+        f"Class {table.class_names[label]!r} of {settings.origin} has no {split} image"
         + (f" in the domain {where}" if where else "")
         + (": it takes two different images to hold one out" if is_cut else "")
         + ". Add some, or remove the class."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cl_core.data.settings import DataSettings
-from cl_core.data.table import SPARE, Column, ImageTable
+from cl_core.data.table import SPARE, TEST, Column, ImageTable
 from cl_core.data.text import composed, counted, some
 from cl_core.errors import InputError
 
@@ -32,7 +32,8 @@ def parts_of(table: ImageTable, settings: DataSettings) -> Column | None:
     column = table.tasks or table.sources
     if not column or settings.tasks == 1 or settings.task_classes or settings.task_sizes:
         return None
-    pairs = _pairs(table, column)
+    # A lone test image in another task of a manifest is a slip, which `class_arrivals` refuses.
+    pairs = _pairs(table, column, without=(SPARE, TEST) if table.tasks else (SPARE,))
     return column if len(pairs) > len({label for label, _ in pairs}) else None
 
 
@@ -42,9 +43,9 @@ def _classes_by_part(table: ImageTable, column: Column, order: list[int]) -> lis
     return [[label for label in order if (label, part) in pairs] for part in range(len(column.names))]
 
 
-def _pairs(table: ImageTable, column: Column) -> set[tuple[int, int]]:
-    """Of classes and the column's entries. Spare images count only for a class that has no others."""
-    used = table.splits != SPARE
+def _pairs(table: ImageTable, column: Column, without: Sequence[int] = (SPARE,)) -> set[tuple[int, int]]:
+    """Of classes and the column's entries. Images of the splits `without` count only for a class with no others."""
+    used = ~np.isin(table.splits, without)
     used |= ~np.isin(table.labels, table.labels[used])
     return set(zip(table.labels[used].tolist(), column.codes[used].tolist(), strict=True))
 
@@ -72,7 +73,10 @@ def class_arrivals(table: ImageTable, settings: DataSettings, seed: int) -> list
     if table.sources and divided:
         return _by_source(table, table.sources, order, settings)
     if table.tasks and divided:
-        return _as_listed(_classes_by_part(table, table.tasks, order), table.tasks, settings)
+        arrivals = _as_listed(_classes_by_part(table, table.tasks, order), table.tasks, settings)
+        if not parts_of(table, settings):
+            _require_one_task_each(arrivals, table.class_names, "class", settings)
+        return arrivals
     automatic = min(_USUAL_TASKS, max(1, len(order) // 2))
     return _divide(order, "class", automatic, settings)
 
@@ -80,7 +84,10 @@ def class_arrivals(table: ImageTable, settings: DataSettings, seed: int) -> list
 def domain_arrivals(table: ImageTable, settings: DataSettings) -> list[Arrival]:
     domains, order = domain_column(table, settings), domains_in_use(table, settings)[0]
     if table.tasks and settings.tasks != 1 and not settings.task_sizes:
-        arrivals = _as_listed(_domains_by_task(order, domains, table.tasks, settings), table.tasks, settings)
+        pairs = set(zip(domains.codes.tolist(), table.tasks.codes.tolist(), strict=True))
+        by_task = [[domain for domain in order if (domain, task) in pairs] for task in range(len(table.tasks.names))]
+        arrivals = _as_listed(by_task, table.tasks, settings)
+        _require_one_task_each(arrivals, domains.names, "domain", settings)
     else:
         arrivals = _divide(order, "domain", max(1, len(order) - (settings.first_task or 1) + 1), settings)
     return [
@@ -94,7 +101,7 @@ def domain_column(table: ImageTable, settings: DataSettings) -> Column:
         return column
     key = settings.changed("scenario", "domains", "test_domains")[0]
     raise InputError(
-        f"data.{key} needs domains, but {settings.source} has none. "
+        f"data.{key} needs domains, but {settings.origin} has none. "
         "Use folders DOMAIN/CLASS/IMAGE, or a manifest with a domain column."
     )
 
@@ -105,7 +112,7 @@ def domains_in_use(table: ImageTable, settings: DataSettings) -> tuple[list[int]
     held_out = _find(settings.test_domains, names, "test_domains", settings)
     trained = _find(settings.domains, names, "domains", settings) or sorted(set(range(len(names))) - set(held_out))
     if not trained:
-        raise InputError(f"data.test_domains holds every domain of {settings.source}. Leave one to train on.")
+        raise InputError(f"data.test_domains holds every domain of {settings.origin}. Leave one to train on.")
     return trained, held_out
 
 
@@ -116,12 +123,12 @@ def _find(wanted: Sequence[str], names: Sequence[str], key: str, settings: DataS
             nearest = [other for other in names if other.casefold() == name.casefold()]
             nearest += difflib.get_close_matches(name, names, n=1)
             hint = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {some(names)}."
-            raise InputError(f"data.{key} names {name!r}, which {settings.source} does not have. {hint}")
+            raise InputError(f"data.{key} names {name!r}, which {settings.origin} does not have. {hint}")
     return [numbers[composed(name)] for name in wanted]
 
 
 def _divide(order: list[int], noun: str, automatic: int, settings: DataSettings) -> list[Arrival]:
-    in_use = f"{counted(len(order), noun)} of {settings.source} {'is' if len(order) == 1 else 'are'} in use"
+    in_use = f"{counted(len(order), noun)} of {settings.origin} {'is' if len(order) == 1 else 'are'} in use"
     if sizes := settings.task_sizes:
         if sum(sizes) != len(order):
             raise InputError(f"data.task_sizes adds up to {sum(sizes)}, but {in_use}. Make them agree.")
@@ -165,24 +172,25 @@ def _by_source(table: ImageTable, sources: Column, order: list[int], settings: D
     return arrivals
 
 
-def _domains_by_task(order: list[int], domains: Column, tasks: Column, settings: DataSettings) -> list[list[int]]:
-    task_of: dict[int, int] = {}
-    for domain, task in np.unique(np.stack([domains.codes, tasks.codes], axis=1), axis=0).tolist():
-        if task_of.setdefault(domain, task) != task:
-            raise InputError(
-                f"{settings.source} puts domain {domains.names[domain]!r} in the tasks "
-                f"{tasks.names[task_of[domain]]!r} and {tasks.names[task]!r}. Give it one task."
-            )
-    return [[domain for domain in order if task_of[domain] == task] for task in range(len(tasks.names))]
+def _require_one_task_each(arrivals: list[Arrival], names: Sequence[str], noun: str, settings: DataSettings) -> None:
+    task_of: dict[int, str | None] = {}
+    for arrival in arrivals:
+        for member in arrival.members:
+            if task_of.setdefault(member, arrival.name) != arrival.name:
+                hint = ", or training images in both" if noun == "class" else ""
+                raise InputError(
+                    f"{settings.origin} puts {noun} {names[member]!r} in the tasks {task_of[member]!r} and "
+                    f"{arrival.name!r}. Give it one task{hint}."
+                )
 
 
 def _as_listed(members: list[list[int]], tasks: Column, settings: DataSettings) -> list[Arrival]:
     arrivals = [Arrival(own, tasks.names[task], task) for task, own in enumerate(members) if own]
     if settings.first_task:
-        raise InputError(f"data.first_task would be ignored, because {settings.source} lists the tasks. Remove it.")
+        raise InputError(f"data.first_task would be ignored, because {settings.origin} lists the tasks. Remove it.")
     if settings.tasks not in ("auto", len(arrivals)):
         raise InputError(
-            f"data.tasks is {settings.tasks}, but the task column of {settings.source} gives "
+            f"data.tasks is {settings.tasks}, but the task column of {settings.origin} gives "
             f"{counted(len(arrivals), 'task')}. Set data.tasks=auto, or 1 for joint training."
         )
     return arrivals

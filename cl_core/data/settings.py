@@ -84,7 +84,7 @@ class DataSettings(Settings):
     long_tail: Annotated[float, Field(gt=0, lt=1)] | None = None
     """ρ: class c of C keeps a random ρ^(c / (C − 1)) of the training images that the largest class has."""
     tail_order: Literal["ordered", "shuffled"] = "ordered"
-    """Whether the classes get rarer in their order of arrival, or in a random one."""
+    """Whether the classes get rarer along the class order, or in a random one."""
     phases: _TaskCount = 5
     """The hidden tasks of a stream. Each class belongs to one, and random cut points decide how many each has."""
     disjoint_share: Annotated[float, Field(ge=0, le=1)] = 0.5
@@ -156,6 +156,11 @@ class DataSettings(Settings):
     @property
     def sources(self) -> list[str]:
         return [self.source] if isinstance(self.source, str) else self.source
+
+    @property
+    def origin(self) -> str:
+        """The source or sources, for a message."""
+        return self.source if isinstance(self.source, str) else f"[{', '.join(self.source)}]"
 
     def pixel_ranges(self) -> PixelRanges:
         """Those that are settled before the images are read."""

@@ -19,7 +19,8 @@ Rows = dict[Cell, np.ndarray]
 
 def split_rows(table: ImageTable, settings: DataSettings, classes: list[int], seed: int) -> dict[str, Rows]:
     """Each split's rows by cell, in the order of their file names."""
-    splits, parts = splits_in_use(table, settings), parts_of(table, settings)
+    splits, recurring = splits_in_use(table, settings), parts_of(table, settings)
+    parts = recurring or table.sources  # each source is cut as it is alone
     train, test, unsplit = (_by_cell(table, parts, splits == split) for split in (TRAIN, TEST, UNSPLIT))
     if unsplit:  # beside other sources, perhaps, that have a test split
         cut = _hold_out(table, parts, unsplit, settings.test_share, settings.split_seed, "test")
@@ -29,10 +30,19 @@ def split_rows(table: ImageTable, settings: DataSettings, classes: list[int], se
     used = set(classes)
     train = {cell: rows[: settings.train_per_class] for cell, rows in train.items() if cell[0] in used}
     test = {cell: rows[: settings.test_per_class] for cell, rows in test.items() if cell[0] in used}
-    if not settings.validation:
-        return {"train": train, "test": test}
-    train, validation = _hold_out(table, parts, train, settings.validation, seed, "validation")
-    return {"train": train, "test": test, "validation": validation}
+    found = {"train": train, "test": test}
+    if settings.validation:
+        found["train"], found["validation"] = _hold_out(table, parts, train, settings.validation, seed, "validation")
+    if parts and not recurring:
+        return {split: {(label, None): rows for label, rows in by_class(own).items()} for split, own in found.items()}
+    return found
+
+
+def by_class(cells: Rows) -> dict[int, np.ndarray]:
+    parts = defaultdict(list)
+    for (label, _), rows in sorted(cells.items()):
+        parts[label].append(rows)
+    return {label: np.concatenate(own) for label, own in parts.items()}
 
 
 def splits_in_use(table: ImageTable, settings: DataSettings) -> np.ndarray:
@@ -95,7 +105,7 @@ def _hold_out(
     remaining, held_out = {}, {}
     for (label, part), rows in cells.items():
         images = table.twins_of(rows).tolist()
-        within = (parts.names[part],) if parts and part is not None else ()
+        within = (parts.names[part],) if parts and part is not None and not table.sources else ()
         name = table.own_names.get(label, table.class_names[label])
         is_held |= _draw(images, share, is_held, random_for(seed, purpose, name, *within))
         held = np.array([is_held[image] for image in images], bool)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from cl_core.data.settings import DataSettings
-from cl_core.data.splitting import Cell, Rows
+from cl_core.data.splitting import Cell, Rows, by_class
 from cl_core.data.table import ImageTable
 from cl_core.data.text import counted
 from cl_core.errors import InputError
@@ -14,13 +14,18 @@ from cl_core.seeding import random_for
 
 
 def long_tailed(table: ImageTable, cells: Rows, order: list[int], settings: DataSettings, seed: int) -> Rows:
-    """`order` has the classes as they arrive. One that has fewer images than its share keeps them all."""
+    """`order` has the classes as they arrive. One that has fewer images than its share keeps them all.
+
+    Each domain gets a tail of its own. A class that recurs has one count over all its tasks.
+    """
     if not (settings.long_tail and cells):
         return cells
     if len(order) < 2:
-        raise InputError(f"data.long_tail needs two classes, and {settings.source} has one in use. Remove it.")
+        raise InputError(f"data.long_tail needs two classes, and {settings.origin} has one in use. Remove it.")
     ranked = order if settings.tail_order == "ordered" else random_for(seed, "tail").permutation(order).tolist()
-    most = max(map(len, cells.values()))
+    is_whole = settings.scenario != "domains"
+    pools: Rows = {(label, None): rows for label, rows in by_class(cells).items()} if is_whole else cells
+    most = max(map(len, pools.values()))
     shares = {label: settings.long_tail ** (rank / (len(order) - 1)) for rank, label in enumerate(ranked)}
     counts = {label: math.floor(round(most * share, 9)) for label, share in shares.items()}
     if not counts[ranked[-1]]:
@@ -30,7 +35,8 @@ def long_tailed(table: ImageTable, cells: Rows, order: list[int], settings: Data
             f"{' beside those for validation' if settings.validation else ''}. "
             f"Use {math.ceil(1e4 / most) / 1e4:g} or more."
         )
-    return {cell: _drawn(table, cell, rows, counts[cell[0]], seed) for cell, rows in cells.items()}
+    kept = np.concatenate([_drawn(table, cell, rows, counts[cell[0]], seed) for cell, rows in pools.items()])
+    return {cell: rows[np.isin(rows, kept)] for cell, rows in cells.items()}
 
 
 def few_shot(table: ImageTable, cells: Rows, later: Collection[Cell], settings: DataSettings, seed: int) -> Rows:

@@ -26,7 +26,7 @@ def build_update(table: ImageTable, settings: DataSettings, seed: int, *, cut: b
     cells = split_rows(table, settings, order, seed)
     rows = {split: _in_order(found, order) for split, found in cells.items()}
     if not len(rows["train"]):
-        raise InputError(f"{settings.source} has no train image.")
+        raise InputError(f"{settings.origin} has no train image.")
     return numbered(table, order, [Task(0, range(len(order)), rows, name)])
 
 
@@ -36,7 +36,7 @@ def build_evaluation(table: ImageTable, settings: DataSettings) -> Scenario:
     splits = splits_in_use(table, settings)
     rows = np.flatnonzero(splits == TEST if TEST in splits else splits != SPARE)
     if not len(rows):
-        raise InputError(f"{settings.source} has no image that can be evaluated.")
+        raise InputError(f"{settings.origin} has no image that can be evaluated.")
     order = np.unique(table.labels[rows]).tolist()
     return numbered(table, order, [Task(0, range(len(order)), {"test": rows})])
 

@@ -1,11 +1,12 @@
 """Builds a method and replays its tasks, which is how a run resumes and how a teacher is made."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from cl_core.data.scenario import Task
+from cl_core.data.scenario import Scenario, Task
 from cl_core.errors import InputError
 from cl_core.methods import METHODS, find_method
 from cl_core.methods.contract import Method
@@ -78,14 +79,17 @@ class GrowingMethod:
         return {name: parameter.requires_grad for name, parameter in self.method.named_parameters()}
 
 
-def require_able(method: type[Method], name: str, task: Task) -> None:
-    """Refuse a task in which classes recur, unless the method can take it."""
-    if task.present is not None and not method.takes_any_labels:
-        able = ", ".join(other for other in METHODS if find_method(other).takes_any_labels)
-        raise InputError(
-            f"Classes recur in these tasks, and {name} cannot learn a class again. These methods can: {able}. "
-            "So can the recipe frozen, and a method of your own that sets `takes_any_labels`."
-        )
+def require_able(method: str, scenario: Scenario) -> None:
+    """Refuse tasks in which classes recur, unless the method can take them."""
+    if scenario.tasks[0].present is None or find_method(method).takes_any_labels:
+        return
+    label, tasks = Counter(label for task in scenario.tasks for label in task.labels).most_common(1)[0]
+    example = f" ({scenario.class_names[label]!r} is in {tasks} tasks)" if tasks > 1 else ""
+    able = ", ".join(other for other in METHODS if find_method(other).takes_any_labels)
+    raise InputError(
+        f"Classes recur here{example}, and {method} cannot learn a class again. These methods can: {able}. "
+        "So can the recipe frozen, and a method of your own that sets `takes_any_labels`."
+    )
 
 
 def _suits_bf16(method: MethodSettings, width: int, device: torch.device) -> bool:

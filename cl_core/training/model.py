@@ -26,7 +26,7 @@ from cl_core.models.heads import TaskHeads
 from cl_core.seeding import random_for, seeded_hook
 from cl_core.training import upgrade
 from cl_core.training.experiment import Experiment
-from cl_core.training.growth import GrowingMethod, PreviousMethod, require_able
+from cl_core.training.growth import GrowingMethod, PreviousMethod
 from cl_core.training.state import Snapshot, part_of, under
 from cl_core.training.step import scales_by_name
 from cl_core.transfers import upload
@@ -85,7 +85,6 @@ class ContinualModel:
 
     def grow(self, task: Task) -> None:
         """Create a task's parameters, and refuse it if it could not train. Enough to check a model before a run."""
-        require_able(type(self.method), self.method.settings.name, task)
         self._growing.add(task)
         stages = self.method.stages(task)
         if task.online and len(stages) > 1:

@@ -22,6 +22,7 @@ from cl_core.training import upgrade
 from cl_core.training.collectives import Collectives
 from cl_core.training.evaluation import Evaluation
 from cl_core.training.experiment import Experiment
+from cl_core.training.growth import require_able
 from cl_core.training.loss_log import LossLog
 from cl_core.training.model import ContinualModel
 from cl_core.training.schedule import Schedule, Span
@@ -82,6 +83,7 @@ class Learner:
         `runs_at_once` is how many runs like this one share the device's memory. `report` gets the progress of passes.
         `trained_in` is the precision that training began in.
         """
+        require_able(experiment.method.name, scenario)
         self.report = report
         self.experiment, self.scenario, self.collectives = experiment, scenario, collectives
         self.model = ContinualModel(experiment, planned_tasks or len(scenario.tasks), device, trained_in)

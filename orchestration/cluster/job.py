@@ -55,19 +55,20 @@ def _with_paths_here(settings: Values, request: Request) -> Values:
     from orchestration.config.resolve import known_fields, resolve
     from orchestration.config.schema import Config
     from orchestration.config.values import listed
-    from orchestration.console.formats import show_value
 
     found, method = dict(settings), settings.get("method.name", "")
     for key, field in known_fields(Config, method if method in METHODS else "cpg").items():
         if LOCAL_PATH in field.metadata and key in settings:
             here = [_path_here(key, name, Path(request.home)) for name in listed(settings[key])]
             found[key] = here if isinstance(settings[key], list) else here[0]
-    expected = request.data.get(show_value(settings.get("data.source", "")))
-    if expected and open_source(resolve([Layer(found)]).data).fingerprint != expected:
-        raise InputError(
-            f"{found['data.source']} on the cluster differs from {settings['data.source']} on your machine. "
-            "Copy it again with `perennial upload FOLDER`."
-        )
+    for theirs, ours in zip(*(listed(own.get("data.source", "")) for own in (settings, found)), strict=True):
+        if expected := request.data.get(theirs):
+            data = resolve([Layer(found)]).data.model_copy(update={"source": ours})
+            if open_source(data).fingerprint != expected:
+                raise InputError(
+                    f"{ours} on the cluster differs from {theirs} on your machine. "
+                    "Copy it again with `perennial upload FOLDER`."
+                )
     return found
 
 

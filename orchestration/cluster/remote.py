@@ -171,15 +171,13 @@ def _fingerprints_here(plan: Plan) -> dict[str, str]:
     from orchestration.config.layers import Layer
     from orchestration.config.resolve import resolve
     from orchestration.config.values import listed
-    from orchestration.console.formats import show_value
 
-    by_source = {show_value(settings.get("data.source", "")): settings for settings in plan.recipes()}
+    by_source = {source: settings for settings in plan.recipes() for source in listed(settings.get("data.source", ""))}
     with ProgressBar() as bar:
         return {
-            source: open_source(resolve([Layer(settings)]).data, bar).fingerprint
+            source: open_source(resolve([Layer(settings)]).data.model_copy(update={"source": source}), bar).fingerprint
             for source, settings in by_source.items()
-            if (paths := [name for name in listed(settings.get("data.source", "")) if name.startswith("/")])
-            and all(Path(path).exists() for path in paths)
+            if source.startswith("/") and Path(source).exists()
         }
 
 

@@ -11,7 +11,6 @@ from cl_core.data.sources import open_source
 from cl_core.data.table import UNSPLIT, ImageTable
 from cl_core.data.text import counted, printable, some
 from cl_core.errors import InputError
-from cl_core.methods import find_method
 from cl_core.models.hub import HubUnreachable
 from orchestration.config.layers import Layer, Overrides, override_layer, recipe_layers, with_chosen_protocol
 from orchestration.config.resolve import require_paths, resolve
@@ -48,7 +47,7 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
             terminal.warn(str(error))
         with ProgressBar() as report:
             table = open_source(config.data, report)
-        _show_source(terminal, ", ".join(config.data.sources), table)
+        _show_source(terminal, config.data.origin, table)
         refusal = describe_unreadable(table) if table.unreadable and config.data.unreadable == "refuse" else None
         try:  # the rest is still worth seeing when images are unreadable
             scenario = build_scenario(table, config.data.model_copy(update={"unreadable": "skip"}), config.seed)
@@ -62,9 +61,8 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
         if table.unreadable:
             terminal.warn(f"skipped {counted(len(table.unreadable), 'unreadable image')}:")
             terminal.say(printable(describe_unreadable(table).partition("\n")[2]))
-        if scenario.tasks[0].present is not None:
-            require_able(find_method(config.method.name), config.method.name, scenario.tasks[0])
-        elif lone := [task for task in scenario.tasks if len(task.classes) == 1]:
+        require_able(config.method.name, scenario)
+        if lone := [task for task in scenario.tasks if len(task.classes) == 1 and task.present is None]:
             terminal.warn(f"task {lone[0].index + 1} has a single class, which a method that trains refuses.")
     return scenario
 
@@ -125,7 +123,8 @@ def _show_counts(terminal: Terminal, config: Config, scenario: Scenario) -> None
     if config.data.test_domains:
         terminal.say(f"Every task is tested on {', '.join(config.data.test_domains)}.")
     elif UNSPLIT in scenario.table.splits:
-        terminal.say(f"The source has no test split, so {config.data.test_share:.0%} of each class was set aside.")
+        which = "A source" if scenario.table.sources else "The source"
+        terminal.say(f"{which} has no test split, so {config.data.test_share:.0%} of each class was set aside.")
 
 
 def _show_duplicates(terminal: Terminal, scenario: Scenario) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cl_core.data.cache import cache_key
 from cl_core.data.scenario import Scenario, build_scenario
-from cl_core.data.sources import open_source
+from cl_core.data.sources import open_source, require_source
 from cl_core.data.table import ImageTable
 from cl_core.data.text import counted, printable
 from cl_core.errors import InputError
@@ -73,6 +73,7 @@ def train(
     """
     checked, own = Check.of(check, margin, class_margin), override_layer(overrides)
     _require_sense(own, from_model, frozen, checked)
+    require_source(str(data))
     source = override_layer({"data.source": data})
     layers = [*recipe_layers("frozen/custom" if frozen else "graft/custom"), Layer(_ALL_AT_ONCE), source, own]
     require_paths(resolve([Layer(_ALL_AT_ONCE | {"classifier": "gaussian"}), source] if from_model else layers))

@@ -138,7 +138,6 @@ def override_layer(overrides: Overrides) -> Layer:
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, text = split_assignment(override)
         is_list = text.startswith("[") and key not in _NAMES
-        is_list |= key == "data.source" and text.startswith("[") and text.endswith("]") and not os.path.exists(text)  # noqa: PTH110 (pathlib raises)
         values[key] = parse_yaml(text, f"The value of {key}") if is_list else text
     return Layer(values, Path.cwd())
 

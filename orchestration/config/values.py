@@ -15,6 +15,7 @@ from cl_core.errors import InputError
 from cl_core.models.settings import FOLDER_PREFIX
 from cl_core.settings import LOCAL_PATH
 from orchestration.config.layers import Layer
+from orchestration.config.yaml_text import parse_yaml
 
 
 def require_unicode(key: str, value: Any) -> None:
@@ -59,6 +60,8 @@ def typed(value: Any, field: FieldInfo, layer: Layer) -> Any:
         for folder, written in itertools.product((layer.folder, Path.cwd()), (text, text.replace("\\", "/"))):
             if os.path.exists(path := folder / os.path.expanduser(written)):  # noqa: PTH110, PTH111 (pathlib raises)
                 return os.path.normpath(path)
+        if list[str] in get_args(field.annotation) and value.startswith("[") and value.endswith("]"):
+            return typed(parse_yaml(value, f"The list {value}"), field, layer)
     return _as_chosen(value, field.annotation)
 
 

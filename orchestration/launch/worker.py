@@ -41,7 +41,7 @@ def _learn_tasks(
     job: TrainingJob, config: Config, device: torch.device, layout: Layout, collectives: Collectives
 ) -> None:
     scenario = load_scenario(config.data, config.seed)
-    require_recorded_data(job.folder, config.data.source, scenario.table.fingerprint)
+    require_recorded_data(job.folder, config.data.origin, scenario.table.fingerprint)
     sharing = layout.per_gpu if device.type == "cuda" else layout.at_once
     trained_in = (read_record(job.folder) or {}).get("precision")
     trained_in = trained_in or upgrade.unrecorded_precision(read_record(job.root) or {}, device.type)

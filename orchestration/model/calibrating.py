@@ -9,7 +9,7 @@ from cl_core.data.progress import Report
 from cl_core.data.scenario import Scenario
 from cl_core.errors import InputError
 from orchestration.config.layers import Overrides
-from orchestration.model.class_names import rows_of_images
+from orchestration.model.class_names import require_unambiguous, rows_of_images
 from orchestration.model.exported import ExportedModel
 from orchestration.model.predictor import in_batches
 from orchestration.model.saving import recorded_update, write_successor
@@ -24,6 +24,7 @@ def write_calibrated(
     out: Folder, exported: ExportedModel, scenario: Scenario, overrides: Overrides, report: Report
 ) -> dict[str, Any]:
     learned, rows = exported.learned_images(), scenario.tasks[0].rows["test"]
+    require_unambiguous(scenario.class_names, exported.description)
     labels = rows_of_images(scenario, exported.class_names, exported.rows)
     rows = rows[(labels[rows] >= 0) & ~learned.has(scenario, rows)]
     rows = rows[distinct(scenario.table.twins_of(rows))[0]]

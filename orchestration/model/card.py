@@ -96,7 +96,7 @@ def _tasks(description: dict[str, Any]) -> str:
             str(index + 1),
             _accuracy(task),
             (f"{task['name']}: " if task["name"] else "")
-            + ", ".join(name_at.get(row, "(removed)") for row in range(*task["classes"])),
+            + ", ".join(name_at.get(row, "(removed)") for row in task.get("taught", range(*task["classes"]))),
         ]
         for index, task in enumerate(description["tasks"])
         if index not in later

@@ -2,18 +2,31 @@
 
 import difflib
 import re
+from typing import Any
 
 import numpy as np
 
 from cl_core.data.indexing.labels import visible
 from cl_core.data.scenario import Scenario
-from cl_core.data.text import composed
+from cl_core.data.text import composed, some
+from cl_core.errors import InputError
 
 
 def known_as(names: list[str], known: list[str]) -> list[str]:
     """The names, each in the model's spelling if it differs from a known one only in letter case or spaces."""
     exact, spelling = set(known), {_alike(name): name for name in known}
     return [name if name in exact else spelling.get(_alike(name), name) for name in names]
+
+
+def require_unambiguous(names: list[str], description: dict[str, Any]) -> None:
+    """Refuse a name that several of a model's sources had, and that the model therefore knows under other names."""
+    known = description["class_names"]
+    for name in names if isinstance(description["config"]["data"].get("source"), list) else ():
+        if name not in known and len(own := [other for other in known if other.startswith(f"{name} (")]) > 1:
+            raise InputError(
+                f"The model knows {name!r} from several sources, as {some(own)}. Name the class as one of those, "
+                "or give that one the plain name with `perennial rename-classes`."
+            )
 
 
 def rows_of_images(scenario: Scenario, known: list[str], rows: list[int]) -> np.ndarray:

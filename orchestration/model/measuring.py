@@ -10,7 +10,7 @@ from cl_core.data.progress import Report
 from cl_core.data.scenario import Scenario
 from cl_core.data.survey import at_pixel_ranges
 from cl_core.metrics import calibration_error, reliability
-from orchestration.model.class_names import known_as
+from orchestration.model.class_names import known_as, require_unambiguous
 from orchestration.model.learned_images import LearnedImages
 from orchestration.model.predictor import Predictor, in_batches
 
@@ -39,6 +39,7 @@ class Answers:
 
 
 def answers_of(predictor: Predictor, scenario: Scenario, report: Report) -> Answers:
+    require_unambiguous(scenario.class_names, predictor.description)
     scenario = replace(scenario, table=at_pixel_ranges(scenario.table, predictor.pixel_ranges))
     rows = scenario.tasks[0].rows["test"]
     labels, probabilities, novelty = list[int](), list[float](), list[float]()

@@ -40,6 +40,8 @@ def describe_model(learner: Learner, precision: str | None) -> dict[str, Any]:
     images = LearnedImages().including(scenario, np.concatenate([task.rows["train"] for task in scenario.tasks]))
     accuracies = learner.progress.scores()["test"].accuracy_matrix[-1]
     tasks = [{"name": task.name, "classes": [task.classes.start, task.classes.stop]} for task in scenario.tasks]
+    for listed, task in zip(tasks, scenario.tasks, strict=True):
+        listed |= {} if task.present is None else {"taught": list(task.present)}
     untested = len(tasks) - len(accuracies)
     tests = [
         _without_repeats(learner, task.rows["test"], accuracy, images)
@@ -102,7 +104,7 @@ def recorded_update(exported: ExportedModel, **update: Any) -> dict[str, Any]:
     """The changes to a description that every update makes. Accuracies of earlier tasks no longer hold."""
     return {
         "tasks": [
-            {"name": task["name"], "classes": task["classes"], "test_accuracy": None}
+            {key: task[key] for key in ("name", "classes", "taught") if key in task} | {"test_accuracy": None}
             for task in exported.description["tasks"]
         ],
         "updates": [*exported.description.get("updates", []), {"date": date.today().isoformat(), **update}],

@@ -10,7 +10,7 @@ from cl_core.data.text import some
 from cl_core.errors import InputError
 from cl_core.methods import find_method
 from cl_core.methods.contract import Replaying
-from orchestration.model.class_names import known_as, rows_of_images
+from orchestration.model.class_names import known_as, require_unambiguous, rows_of_images
 from orchestration.model.exported import ExportedModel
 from orchestration.model.learned_images import LearnedImages
 
@@ -43,6 +43,7 @@ class Update:
 def plan_update(exported: ExportedModel, new: Scenario) -> Update:
     """A method's own classes stay in consecutive rows, ahead of any that only the classifier knows."""
     (given,), known = new.tasks, exported.class_names
+    require_unambiguous(new.class_names, exported.description)
     arriving = known_as(new.class_names, known)
     earlier, train = exported.learned_images(), given.rows["train"]
     as_known = replace(new, labels=rows_of_images(new, known, exported.rows))

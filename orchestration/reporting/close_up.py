@@ -61,7 +61,7 @@ def draw_close_up(gallery: Gallery, run: Finished, prefix: str, note: Callable[[
 def _replay(run: Finished, tasks: range) -> tuple[Diagnosis, list[str]]:
     config = Config.model_validate(run.record.config)
     scenario = load_scenario(config.data, config.seed)
-    require_recorded_data(run.folder, config.data.source, scenario.table.fingerprint)
+    require_recorded_data(run.folder, config.data.origin, scenario.table.fingerprint)
     normalizes = config.images.normalize == "backbone"
     if other := backbone_change(config.backbone, run.record.fingerprints.backbone, normalizes=normalizes):
         raise InputError(f"it was trained on {other}.")

@@ -95,9 +95,10 @@ class Ranking:
         """The chosen columns, under the methods' names as papers print them."""
         names, columns = {entry.label: entry.shown() for entry in self.record.entries}, self._columns()
         keys = [key for key in ("seeds", _ON_COMMON_SEEDS) if self._is_uneven and key in columns]
-        keys += [
-            key for key in self.record.columns or (*SCORES, *self._called_for()) if key not in keys and key in columns
-        ]
+        usual = [*SCORES, *self._called_for()]
+        if "anytime_accuracy" in usual:  # the same figure, under the name that streams have for it
+            usual.remove("average_incremental_accuracy")
+        keys += [key for key in self.record.columns or usual if key not in keys and key in columns]
         by_column = [["Method", *(latex.text(names[recipe]) for recipe in self._order)]]
         for key in keys:
             column, own = columns[key], [row[key] for row in cells]

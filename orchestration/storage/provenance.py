@@ -49,7 +49,7 @@ def git_commit() -> str | None:
     return None
 
 
-def require_recorded_data(run: Folder, source: object, fingerprint: str) -> None:
+def require_recorded_data(run: Folder, source: str, fingerprint: str) -> None:
     """Refuse other data or code than the run was checked with. A worker may start elsewhere, or much later."""
     if (record := read_record(run)) is None:
         return

@@ -11,9 +11,11 @@ import torch
 from cl_core.data.scenario import Scenario
 from cl_core.errors import InputError
 from cl_core.models.loading import backbone_change, backbone_fingerprint, backbone_origin
+from cl_core.training.growth import require_able
 from cl_core.training.memory import memory_explained
 from cl_core.training.model import ContinualModel
 from orchestration.config.schema import Config
+from orchestration.console.formats import show_value
 from orchestration.model.integrity import find_model
 from orchestration.storage import provenance
 from orchestration.storage.folder import Folder
@@ -124,6 +126,7 @@ def _try_model(config: Config, scenario: Scenario) -> None:
         raise InputError(
             "train.compile needs a C++ compiler, and there is no g++ or clang++. Install one, or remove it."
         )
+    require_able(config.method.name, scenario)
     with memory_explained(config):
         model = ContinualModel(config, len(scenario.tasks), torch.device("cpu"))
         for task in scenario.tasks:
@@ -147,8 +150,9 @@ def _require_same_settings(run: Trial, stored: Config) -> None:
 
 def _require_same_inputs(run: Trial, record: RunRecord, found: Fingerprints) -> None:
     if record.fingerprints.data != found.data:
-        before, now = record.config["data"]["source"], run.config.data.source
+        before, now = (show_value(source) for source in (record.config["data"]["source"], run.config.data.source))
         change = f"the contents of {now} have changed" if before == now else f"data.source: {before} -> {now}"
+        change += ". Where sources share a class name, their own names count too" * (len(run.config.data.sources) > 1)
         raise InputError(f"{run.folder} was started on other data ({change}). Restore it, or use another --name.")
     recorded, normalizes = record.fingerprints.backbone, run.config.images.normalize == "backbone"
     if recorded != found.backbone and (other := backbone_change(run.config.backbone, recorded, normalizes=normalizes)):

@@ -105,6 +105,12 @@ def _column(texts: Sequence[str], noun: str, origin: object, order: Sequence[str
         raise InputError(f"{origin} has the {noun} {min(garbled)!r}, which is not printable UTF-8. Rename it.")
     given = {composed(name): position for position, name in enumerate(order)}
     names = sorted(set(spelling.values()), key=lambda name: (given.get(name, len(given)), natural_order(name)))
+    require_spelled_alike(names, noun, origin)
+    numbers = {name: number for number, name in enumerate(names)}
+    return Column(np.fromiter((numbers[spelling[text]] for text in texts), np.int64, len(texts)), names)
+
+
+def require_spelled_alike(names: Collection[str], noun: str, origin: object) -> None:
     seen: dict[str, str] = {}
     for name in names:
         # Single letters are the classes of handwriting, where case is meant.
@@ -113,5 +119,3 @@ def _column(texts: Sequence[str], noun: str, origin: object, order: Sequence[str
                 f"{origin} has the {noun} names {other!r} and {name!r}, which differ only in letter case or spaces. "
                 f"Spell them alike if they are one {noun}, or rename one."
             )
-    numbers = {name: number for number, name in enumerate(names)}
-    return Column(np.fromiter((numbers[spelling[text]] for text in texts), np.int64, len(texts)), names)

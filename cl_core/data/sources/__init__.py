@@ -133,6 +133,7 @@ def _existing(source: str) -> Path:
         names = (*_NAMED, *_NAMED_UNLESS_A_PATH)
         nearest = difflib.get_close_matches(source.lower(), names, n=1)
         hint = f"Did you mean {nearest[0]}?" if nearest else f"Name a file or folder, or one of {', '.join(names)}."
-        hint += " Several stand in brackets, as in [photos, signs]." if "," in source else ""
+        if "," in source:
+            hint += " Only the data.source of an experiment takes several, as [photos,signs]. For DATA, name one."
         raise InputError(f"data.source is {source!r}, which does not exist. {hint}")
     return Path(path).absolute()

@@ -8,6 +8,7 @@ import numpy as np
 
 from cl_core.data.cache import cache_key
 from cl_core.data.digests import image_digests
+from cl_core.data.indexing.columns import require_spelled_alike
 from cl_core.data.stores import JoinedStore
 from cl_core.data.table import Column, ImageTable
 from cl_core.data.text import composed
@@ -69,6 +70,8 @@ def _short_names(sources: Sequence[str]) -> list[str]:
 def _class_names(tables: Sequence[ImageTable], sources: Sequence[str], merge: bool) -> list[list[str]]:
     """Each table's names in the joined one. A name that several have, and that is not merged, gets its source's."""
     uses = Counter(name for table in tables for name in table.class_names)
+    if merge:
+        require_spelled_alike(uses, "class", "data.source")
     if merge and max(uses.values()) == 1:
         raise InputError("data.merge_classes is on, but no two sources share a class name. Spell them alike.")
     renamed = [

@@ -9,7 +9,8 @@ paper:
 benchmarks:
   digits: {classifier: own}
   custom: {classifier: own}
-  cifar100-fewshot: &few-shot
+  cifar100-fewshot: &few-images
     inferred:  # chosen on validation images, on DINOv2-S
       method: {shrinkage: 100}
-  cub200-fewshot: *few-shot
+  cub200-fewshot: *few-images
+  cifar100-longtail: *few-images

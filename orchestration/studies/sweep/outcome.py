@@ -9,6 +9,7 @@ from orchestration.config.layers import flatten
 from orchestration.config.schema import nest
 from orchestration.config.yaml_text import to_yaml
 from orchestration.console.formats import show_value, show_values
+from orchestration.reporting.columns import COLUMNS, optional_columns
 from orchestration.reporting.sweep_plot import Plot
 from orchestration.reporting.trials import PointResults, choose, to_parquet, trial_row
 from orchestration.storage.generated import at_risk, keep_copies, write_generated
@@ -39,8 +40,10 @@ def conclude(session: Session, trials: list[CheckedTrial], plot: Plot) -> SweepR
     plots = {f"{Path(key).suffix[1:] or key}.png": key for key in keys if any(p.finished for p in points)}
     write_generated(root, {file: plot(key, points, chosen, session.name) for file, key in plots.items()})
 
-    table = [[*map(show_value, p.values.values()), p.seeds_finished, *map(p.cell, _COLUMNS)] for p in points]
-    terminal.table([*keys, "seeds", *_COLUMNS.values()], table)
+    own = [key for key in optional_columns(rows) if key != "task_given_accuracy"]
+    columns = _COLUMNS | {key: f"test\n{COLUMNS[key].heading}" for key in own}
+    table = [[*map(show_value, p.values.values()), p.seeds_finished, *map(p.cell, columns)] for p in points]
+    terminal.table([*keys, "seeds", *columns.values()], table)
     if chosen:
         winner = next(trial for trial in trials if trial.values == chosen.values)
         recipe = {BEST: to_yaml(nest(_as_recipe(winner)))}

@@ -224,9 +224,9 @@ def test_task_numbers_are_numbers_however_they_are_written():
     assert task_classes(scenario_of(manifest, tasks="auto")) == [["b", "c"], ["a"]]
 
 
-def test_tasks_that_share_classes_must_be_domains():
+def test_tasks_that_share_classes_may_be_domains():
     manifest = with_tasks(lambda path: "2" if path[0] == "x" else "1")
-    with pytest.raises(InputError, match=r"class 'a' in the tasks '1' and '2'.*data.scenario=domains"):
-        scenario_of(manifest, tasks="auto")
+    recurring = scenario_of(manifest, tasks="auto")
+    assert [task.present for task in recurring.tasks] == [(0, 1, 2)] * 2
     scenario = scenario_of(manifest, tasks="auto", scenario="domains")
     assert [set(scenario.table.domains.codes[task.rows["train"]]) for task in scenario.tasks] == [{1}, {0}]

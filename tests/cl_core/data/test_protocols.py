@@ -207,6 +207,30 @@ def test_a_merged_class_recurs_with_each_sources_own_images(sources):
     assert sizes(joined(sources, merge_classes=True, tasks=1), "train") == [22]
 
 
+@pytest.mark.parametrize("tasks", ["auto", 1])
+def test_merging_leaves_each_sources_split_as_it_is(sources, tasks):
+    scenario = joined(sources, merge_classes=True, tasks=tasks, train_per_class=3)
+    for split in ("train", "test"):
+        alone = [scenario_of(source, train_per_class=3) for source in sources]
+        expected = {place for own in alone for place in places(own, own.tasks[0].rows[split])}
+        assert {place for task in scenario.tasks for place in places(scenario, task.rows[split])} == expected
+
+
+def test_a_long_tail_counts_a_class_over_all_its_tasks(sources):
+    assert counts(joined(sources, merge_classes=True, long_tail=0.3)) == [7, 3, 3, 2, 2]
+
+
+def test_names_that_differ_only_in_case_are_not_half_merged(sources, tmp_path):
+    write_images(tmp_path / "wild", ["Dog"])
+    with pytest.raises(InputError, match="'dog' and 'Dog', which differ only in letter case"):
+        joined(sources, merge_classes=True)
+
+
+def test_a_test_image_in_another_task_does_not_make_its_class_recur(tmp_path):
+    with pytest.raises(InputError, match="puts class 'owl' in the tasks '1' and '2'"):
+        scenario_of(manifest(tmp_path, [row.replace("owl train 2", "owl test 2") for row in RECURRING]), tasks="auto")
+
+
 def test_sources_are_read_from_a_command_and_from_a_file(sources, tmp_path, monkeypatch):
     recipe = write_file(tmp_path / "mine.yaml", "extends: graft/custom\ndata:\n  source:\n    - pets\n    - wild\n")
     assert load_config(recipe).data.source == sources

@@ -64,7 +64,7 @@ def test_the_shuffled_order_is_cpg_s(seven):
 
 def test_pilot_s_order_is_the_published_one_whatever_the_seed():
     def order(seed, **settings):
-        hundred = SimpleNamespace(class_names=range(100))
+        hundred = SimpleNamespace(class_names=range(100), sources=None)
         return class_order(hundred, DataSettings(class_order="pilot", **settings), seed)
 
     assert order(1)[:10] == [68, 56, 78, 8, 23, 84, 90, 65, 74, 76] and order(1) == order(2)

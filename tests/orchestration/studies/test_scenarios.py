@@ -47,17 +47,19 @@ def test_a_sweep_over_few_shot_sessions_has_their_figures():
 
 
 def test_a_replay_model_of_several_sources_holds_no_image_and_no_path(tmp_path):
-    for source, classes in {"pets": ["cat", "dog"], "wild": ["elk", "fox"], "more": ["ant", "bee"]}.items():
+    for source, classes in {"pets": ["cat", "dog"], "wild": ["dog", "fox"], "more": ["ant", "bee"]}.items():
         write_images(tmp_path / source, classes)
     settings = {key: value for key, value in TINY.items() if not key.startswith("data.")}
     settings |= {"data.source": [tmp_path / "pets", tmp_path / "wild"], "frozen_baseline": False}
     run = perennial.run("der/custom", settings, name="r", no_ray=True)
-    assert list(map(sorted, run.tasks)) == [["cat", "dog"], ["elk", "fox"]]
+    assert list(map(sorted, run.tasks)) == [["cat", "dog (pets)"], ["dog (wild)", "fox"]]
     assert run.results["kept_images"] == 16
     assert run.task_given_accuracy >= run.final_accuracy
     model = run.export("model")
     assert not [name for file in Path("model").glob("*.safetensors") for name in load_file(file) if "memory" in name]
     assert str(tmp_path) not in Path("model/model.json").read_text()
-    assert model.predict([tmp_path / "wild/elk/0.png"])[0].label in {"cat", "dog", "elk", "fox"}
+    assert model.predict([tmp_path / "wild/fox/0.png"])[0].label in {*run.tasks[0], *run.tasks[1]}
+    with pytest.raises(perennial.InputError, match="knows 'dog' from several sources"):
+        model.evaluate(tmp_path / "pets")
     with pytest.raises(perennial.InputError, match="replaying earlier images, and a model holds none"):
         model.learn(tmp_path / "more", out="model-2")
