@@ -86,12 +86,13 @@ def with_classifier(name):
     return {"classifier": name} | CLASSIFIER_SETTINGS.get(name, {})
 
 
-def assert_steps_run_freely(events, steps, machine):
+def assert_steps_run_freely(events, steps, machine, method=None):
+    batch = BYTES_OF_A_BATCH * (2 if method in ("er", "der") else 1)  # with its replayed images
     assert steps or machine.device == "cpu" or not any("step.py" in site for site in sites(events, "launch"))
     for step in steps:
         waits, uploads = sites(step, "wait"), sites(step, "uploaded bytes")
         assert not waits, f"A step waits for the GPU at {waits}. See docs/gpu.md."
-        assert sum(uploads.values()) < 1.5 * BYTES_OF_A_BATCH, f"A step uploads more than its batch: {uploads}"
+        assert sum(uploads.values()) < batch + BYTES_OF_A_BATCH / 2, f"A step uploads more than its batch: {uploads}"
     rounded = sites(events, "tf32 product")
     assert not rounded, f"These lines need `backbone.full_precision`: {rounded}"
 
@@ -112,7 +113,7 @@ def test_a_classifier_resumes_exports_learns_and_predicts(machine, classifier, p
 @every_method
 @on(CUDA, THIS_GPU)
 def test_two_workers_match_the_cpu_never_wait_and_keep_tf32_out_of_statistics(machine, method, processes):
-    assert_steps_run_freely(*on_two_workers(processes, machine, method, THREE_STEPS | TF32), machine)
+    assert_steps_run_freely(*on_two_workers(processes, machine, method, THREE_STEPS | TF32), machine, method)
 
 
 @every_classifier
@@ -125,7 +126,7 @@ def test_a_classifier_on_two_workers_gives_the_cpus_results(machine, classifier,
 @on(soak(CUDA), THIS_GPU)
 def test_a_step_never_waits_and_statistics_are_not_in_tf32(machine, method, processes):
     changes = THREE_STEPS | TF32 | ({} if find_method(method).features_grow else with_classifier("ridge"))
-    assert_steps_run_freely(*checked(processes.alone, checks.train, machine, method, changes), machine)
+    assert_steps_run_freely(*checked(processes.alone, checks.train, machine, method, changes), machine, method)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -41,7 +41,13 @@ class RanPAC(RidgeAfterAdapting):
 def held_out_errors(hidden: Tensor, targets: Tensor) -> Tensor:
     """For each of `PENALTIES`, the squared error on the last fifth of the rows of a ridge fit to the others."""
     cut = max(1, int(0.8 * len(hidden)))
-    left, values, right = torch.linalg.svd(hidden[:cut], full_matrices=False)  # one serves all penalties
-    rest, fitted = hidden[cut:] @ right.T, left.T @ targets[:cut]
-    predictions = (rest * (values / (values**2 + penalty)) @ fitted for penalty in PENALTIES)
+    fit, rest = hidden[:cut], hidden[cut:]
+    if cut < hidden.shape[1]:  # either decomposition serves all penalties, and this one is much faster on a wide layer
+        squares, left = torch.linalg.eigh(fit @ fit.T)
+        rest = rest @ fit.T @ left
+    else:
+        left, values, right = torch.linalg.svd(fit, full_matrices=False)
+        squares, rest = values**2, rest @ right.T * values
+    fitted = left.T @ targets[:cut]
+    predictions = (rest / (squares.clamp(min=0) + penalty) @ fitted for penalty in PENALTIES)
     return torch.stack([(predicted - targets[cut:]).square().sum() for predicted in predictions])

@@ -198,9 +198,10 @@ def test_ranpac_without_adapters_is_a_ridge_fit_to_the_pretrained_features(width
     assert method.scores(features).isfinite().all(0).tolist() == [True, False, True, True, True, True]
 
 
-def test_ranpac_takes_the_penalty_with_the_least_held_out_error(monkeypatch):
+@pytest.mark.parametrize("units", [7, 50])
+def test_ranpac_takes_the_penalty_with_the_least_held_out_error(units, monkeypatch):
     random = np.random.default_rng(0)
-    hidden, targets = random.normal(size=(20, 7)), random.normal(size=(20, 3))
+    hidden, targets = random.normal(size=(20, units)), random.normal(size=(20, 3))
     fits = (Ridge(penalty, fit_intercept=False).fit(hidden[:16], targets[:16]) for penalty in PENALTIES)
     expected = [((fit.predict(hidden[16:]) - targets[16:]) ** 2).sum() for fit in fits]
     assert held_out_errors(torch.tensor(hidden), torch.tensor(targets)).tolist() == pytest.approx(expected)
