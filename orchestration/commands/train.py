@@ -43,14 +43,16 @@ _HELD_OUT, _HELD_OUT_OF_FEW, _FEW = 0.15, 0.3, 150
 @dataclass
 class _Job:
     layers: list[Layer]
+    config: Config
     scenario: Scenario
     weights_from: "ExportedModel | None" = None
     updates: list[dict[str, Any]] = field(default_factory=list)
     """The model's history since its backbone was adapted."""
 
-    @property
-    def config(self) -> Config:
-        return resolve(self.layers)
+    def add(self, layer: Layer) -> None:
+        """Beneath the user's overrides."""
+        self.layers.insert(-1, layer)
+        self.config = resolve(self.layers)
 
 
 def train(
@@ -87,7 +89,7 @@ def train(
             from orchestration.model.saving import write_copy
 
             earlier = ExportedModel(from_model, for_update=True) if from_model else None
-            job, gate = _job([_settings_of(earlier), source, own] if earlier else layers), None
+            job, gate = _job_after(earlier, source, own) if earlier else _job(layers), None
             if checked and from_model:
                 learned = LearnedImages().including(job.scenario, job.scenario.learned_rows())
                 gate = Gate(checked, from_model, job.config, job.scenario.class_names, learned)
@@ -131,6 +133,21 @@ def _settings_of(earlier: "ExportedModel") -> Layer:
     return Layer(values | _ALL_AT_ONCE | {"frozen_baseline": True})
 
 
+def _job_after(earlier: "ExportedModel", source: Layer, own: Layer) -> _Job:
+    """A refusal says how the earlier model makes the data be read, since the command does not show that."""
+    inherited = _settings_of(earlier)
+    try:
+        return _job([inherited, source, own])
+    except InputError as error:
+        changed = [f"data.{key}" for key in earlier.config().data.changed("label_column", "folders")]
+        if not (keys := [key for key in changed if key in inherited.values.keys() - own.values.keys()]):
+            raise
+        raise InputError(
+            f"{error} --from keeps the earlier model's {keys[0]}={inherited.values[keys[0]]}. "
+            f"If the data has another form now, add {keys[0]}=auto."
+        ) from None
+
+
 def _job(layers: list[Layer]) -> _Job:
     """Read the data, and choose the share to hold out, unless the layers have one."""
     with ProgressBar() as bar:
@@ -143,7 +160,7 @@ def _job(layers: list[Layer]) -> _Job:
             f"{config.data.source} has only the class {names[0]!r}, and a classifier needs two. "
             "Put each class's photos into a folder of its own."
         )
-    return _Job(layers, scenario)
+    return _Job(layers, config, scenario)
 
 
 def _share_for(table: ImageTable) -> Layer:
@@ -168,11 +185,11 @@ def _follow(earlier: "ExportedModel", job: _Job, terminal: Terminal) -> bool:
     if reason := why_train_anew(earlier, job.config, job.scenario, changes):
         terminal.progress(f"Training anew, because {reason}.")
         if job.config.data.test_share == _HELD_OUT_OF_FEW:  # the folder may have outgrown it
-            job.layers.insert(-1, _share_for(job.scenario.table))
+            job.add(_share_for(job.scenario.table))
             job.scenario = build_scenario(job.scenario.table, job.config.data, job.config.seed)
     else:
         terminal.progress("Keeping the adapted backbone, and fitting the classifier to the folder as it is now.")
-        job.layers.insert(-1, Layer({"method.adapted_from": earlier.folder.path, "frozen_baseline": False}))
+        job.add(Layer({"method.adapted_from": earlier.folder.path, "frozen_baseline": False}))
         updates = recorded_update(earlier, photos=changes.counts())["updates"]
         job.weights_from, job.updates = earlier, [update for update in updates if "calibrated_on" not in update]
     return True

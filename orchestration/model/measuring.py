@@ -28,6 +28,8 @@ class Answers:
     """Whether it is one of the model's training images."""
     labels: np.ndarray
     probabilities: np.ndarray
+    truth_probabilities: np.ndarray
+    """Of the class that the data gives, and 0 where the model lacks it."""
     novelty: np.ndarray | None
 
     @property
@@ -42,20 +44,25 @@ def answers_of(predictor: Predictor, scenario: Scenario, report: Report) -> Answ
     require_unambiguous(scenario.class_names, predictor.description)
     scenario = replace(scenario, table=at_pixel_ranges(scenario.table, predictor.pixel_ranges))
     rows = scenario.tasks[0].rows["test"]
-    labels, probabilities, novelty = list[int](), list[float](), list[float]()
+    names = known_as(scenario.class_names, predictor.class_names)
+    place = {name: at for at, name in enumerate(predictor.class_names)}
+    places = np.array([place.get(name, -1) for name in names])
+    is_known = places[scenario.labels[rows]] >= 0
+    labels, probabilities, of_truth, novelty = list[int](), list[float](), list[float](), list[float]()
     for batch in in_batches(predictor.model, scenario, rows, "Evaluating", report):
         found = predictor.assess(batch.images)
         labels += found.scores.argmax(1).tolist()
         probabilities += found.probabilities.amax(1).tolist()
+        of_truth += found.probabilities[range(len(batch)), places[batch.labels.tolist()].tolist()].tolist()
         novelty += [] if found.novelty is None else found.novelty.tolist()
-    names = known_as(scenario.class_names, predictor.class_names)
     return Answers(
         np.array([scenario.table.images.where(row) for row in rows.tolist()], object),
         np.array(names, object)[scenario.labels[rows]],
-        np.isin(names, predictor.class_names)[scenario.labels[rows]],
+        is_known,
         LearnedImages.of_model(predictor.folder, predictor.description).has(scenario, rows),
         np.array(predictor.class_names, object)[labels],
         np.array(probabilities),
+        np.array(of_truth) * is_known,
         np.array(novelty) if novelty else None,
     )
 

@@ -59,7 +59,7 @@ def disagreements(scored: Scored) -> list[Disagreement]:
         answers.truth,
         answers.labels,
         answers.probabilities,
-        scored.label_probabilities,
+        answers.truth_probabilities,
     )
     wrong = zip(*(column[~answers.is_right].tolist() for column in columns), strict=True)
     return [Disagreement._make((*values, scored.source)) for values in wrong]

@@ -26,27 +26,17 @@ class Scored:
     rows: np.ndarray
     """Of the image table."""
     answers: Answers
-    label_probabilities: np.ndarray
-    """Of the label that the data gives."""
 
     def among(self, rows: np.ndarray) -> "Scored":
         chosen = np.isin(self.rows, rows)
-        return Scored(self.source, self.rows[chosen], self.answers.only(chosen), self.label_probabilities[chosen])
+        return Scored(self.source, self.rows[chosen], self.answers.only(chosen))
 
 
 @torch.no_grad()
 def scored_by_model(predictor: Predictor, scenario: Scenario, rows: np.ndarray, report: Report) -> Scored:
     """The answers of `evaluate`, for images of the model's classes."""
     answers = answers_of(predictor, replace(scenario, tasks=[replace(scenario.tasks[0], rows={"test": rows})]), report)
-    # They tell only the best class's probability, so the errors are read again for that of their label.
-    wrong, place = ~answers.is_right, {name: at for at, name in enumerate(predictor.class_names)}
-    places, found = torch.tensor([place.get(name, -1) for name in scenario.class_names]), list[float]()
-    for batch in in_batches(predictor.model, scenario, rows[wrong], "Weighing the errors", report):
-        probabilities = predictor.assess(batch.images, with_novelty=False).probabilities.cpu()
-        found += probabilities[torch.arange(len(batch)), places[batch.labels.cpu()]].tolist()
-    of_labels = answers.probabilities.copy()
-    of_labels[wrong] = found
-    return Scored(MODEL, rows, answers, of_labels)
+    return Scored(MODEL, rows, answers)
 
 
 def rows_to_cross_validate(scenario: Scenario, rows: np.ndarray) -> np.ndarray:
@@ -68,10 +58,10 @@ def scored_by_cross_validation(model: ContinualModel, scenario: Scenario, rows: 
         is_learned=np.zeros(len(rows), bool),
         labels=names[best.numpy()],
         probabilities=(highest - total).exp().numpy(),
+        truth_probabilities=(logits[torch.arange(len(rows)), torch.from_numpy(labels)] - total).exp().numpy(),
         novelty=None,
     )
-    of_labels = (logits[torch.arange(len(rows)), torch.from_numpy(labels)] - total).exp().numpy()
-    return Scored(CROSS_VALIDATION, rows, answers, of_labels).among(rows_to_cross_validate(scenario, rows))
+    return Scored(CROSS_VALIDATION, rows, answers).among(rows_to_cross_validate(scenario, rows))
 
 
 @torch.no_grad()

@@ -215,6 +215,16 @@ def test_a_model_of_a_run_can_be_followed(trained):
     assert counts(perennial.train("photos", out="later", from_model=model)) == dict.fromkeys([*KNOWN, "teal"], 9)
 
 
+def test_a_refusal_names_the_way_of_reading_that_came_from_the_earlier_model():
+    rows = [f"{path},{path.parent.name}\n" for path in Path(write_pictures("photos", KNOWN, 4)).glob("*/*")]
+    Path("list.csv").write_text("".join(["path,colour\n", *rows]))
+    model = perennial.train("list.csv", TINY | {"data.label_column": "colour"}, out="model", frozen=True)
+    with pytest.raises(perennial.InputError, match=r"earlier model's data.label_column=colour.*label_column=auto"):
+        perennial.train("photos", out="later", from_model=model)
+    later = perennial.train("photos", ["data.label_column=auto"], out="later", from_model=model)
+    assert later.class_names == model.class_names
+
+
 def test_the_gate_names_the_classes_that_fell_and_exits_with_one(earlier, capsys):
     write_pictures("checked", KNOWN, 5)
     shutil.copytree(write_pictures("more", ["purple"], 4), "photos", dirs_exist_ok=True)
