@@ -123,7 +123,18 @@ class Folder:
         else:
             Folder(self.location, self.parts[:-1]).delete(self.parts[-1])
 
+    def delete_last(self, name: str) -> None:
+        """Delete a file, and the folder too if it holds nothing else."""
+        if self.local:
+            self.delete(name)
+            self.delete_if_empty()
+        elif [entry.base_name for entry in self._entries()] == [name]:
+            self.filesystem.delete_dir(self.path)  # in one request, so that a lease keeps others out until then
+        else:
+            self.delete(name)
+
     def delete_if_empty(self) -> None:
+        """In an object store, a file that arrives meanwhile goes too, so hold the lease."""
         with suppress(OSError):
             if self.local:
                 self.local.rmdir()

@@ -51,8 +51,7 @@ def leased(folder: Folder) -> Iterator[str]:
         if renewing.is_alive():
             renewing.join()
         with suppress(OSError):  # then it expires
-            folder.delete(own)
-            folder.delete_if_empty()
+            folder.delete_last(own)
 
 
 def is_leased(folder: Folder) -> bool:

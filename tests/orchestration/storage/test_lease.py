@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import chdir, suppress
+from contextlib import ExitStack, chdir, suppress
 from pathlib import Path
 
 import pytest
@@ -17,6 +17,7 @@ import orchestration
 from orchestration import InputError, TrainingFailed
 from orchestration.launch.recorder import Recorder
 from orchestration.storage import lease
+from orchestration.storage.folder import Folder
 from orchestration.storage.store import Store
 from tests.cluster.hosts import MINIO, wait_for
 from tests.tiny import TINY
@@ -85,6 +86,25 @@ def test_of_many_that_begin_together_no_two_hold_it(storage):
         for thread in threads:
             step(thread)
     assert max(most) == 1
+
+
+def test_a_holder_that_leaves_does_not_delete_the_lease_of_the_next(storage, monkeypatch):
+    """The next one tries just after the leaving one has seen that the folder can go."""
+    entries, taken = Folder._entries, []
+
+    def then_another_begins(folder):
+        monkeypatch.setattr(Folder, "_entries", entries)
+        found = entries(folder)
+        with suppress(InputError):
+            taken.append(next_one.enter_context(Store(storage).lock("a")))
+        return found
+
+    with ExitStack() as next_one:
+        with Store(storage).lock("a"):
+            monkeypatch.setattr(Folder, "_entries", then_another_begins)
+        monkeypatch.setattr(Folder, "_entries", entries)
+        own = taken[0] if taken else next_one.enter_context(Store(storage).lock("a"))
+        assert Store(storage).folder("a").has(own)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
