@@ -101,10 +101,10 @@ class Predictor:
         return found
 
     @torch.no_grad()
-    def assess(self, images: Tensor) -> Assessment:
+    def assess(self, images: Tensor, with_novelty: bool = True) -> Assessment:
         """From normalised images (n, 3, size, size)."""
         model = self.model
-        pretrained = model.pretrained() if model.novelty_is_pretrained else None
+        pretrained = model.pretrained() if with_novelty and model.novelty_is_pretrained else None
         return assess(model, self._rows, images, pretrained)
 
 

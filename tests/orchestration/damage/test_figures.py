@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,7 @@ def test_auto_is_bf16_on_a_processor_that_has_it_but_what_began_in_float32_stays
         monkeypatch.setattr(cpu_kernels, "has_bf16", lambda: has_bf16)
         return orchestration.run("nearest-mean/digits", settings, name=name, no_ray=True)["precision"]
 
+    monkeypatch.setattr(cpu_kernels, "_OneDNNLinears", nullcontext)  # their bf16 needs a processor that really has it
     settings = {"backbone.name": "vit_tiny_patch16_224", "backbone.weights": "random", "backbone.image_size": 16}
     settings |= {"data.classes": 2, "data.tasks": 1, "data.test_per_class": 2, "train.precision": "auto"}
     assert (run("slow", has_bf16=False), run("fast", has_bf16=True)) == ("float32", "bf16")

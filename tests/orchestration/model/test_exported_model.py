@@ -10,6 +10,7 @@ from PIL import Image
 import orchestration
 from cl_core.data.scenario import load_scenario
 from cl_core.methods import METHODS, find_method
+from cl_core.methods.contract import Replaying
 from orchestration import InputError
 from orchestration.tracking.backend import import_mlflow
 from tests.cl_core.methods.cases import NEEDS, journey
@@ -20,6 +21,7 @@ from tests.shallow import shallow
 from tests.tiny import assert_identical, tiny_config
 
 pytestmark = pytest.mark.usefixtures("runs")
+KEEPING_NO_IMAGE = [method for method in METHODS if not issubclass(find_method(method), Replaying)]
 
 
 @pytest.fixture
@@ -36,7 +38,7 @@ def train(name, names, method="cpg", changes=None):
 
 @pytest.mark.usefixtures("untracked")
 @pytest.mark.parametrize(
-    ("method", "classifier"), [*(journey(method, "own") for method in METHODS), ("cpg", "gaussian")]
+    ("method", "classifier"), [*(journey(method, "own") for method in KEEPING_NO_IMAGE), ("cpg", "gaussian")]
 )
 def test_three_tasks_then_export_then_learn_give_the_unbroken_four_task_model(method, classifier):
     plans_ahead = "planned_tasks" in find_method(method).Settings.model_fields

@@ -85,7 +85,8 @@ def test_no_row_of_a_removed_class_stays_in_any_method(method):
     learner.run(through_task=1)
     learner.model.remove_classes([0])
     learner.run()  # a method still learns after a removal
-    before = learner.model.state_dict()
+    # An exported model has no replay memory, whose rows are images.
+    before = {name: rows for name, rows in learner.model.state_dict().items() if ".kept.memory." not in name}
     learner.model.remove_classes([5])
     after = learner.model.state_dict()
 
