@@ -94,7 +94,7 @@ class Work:
         def measure_in_pass(batch: Batch) -> Sums:
             nonlocal done
             self._report("Computing features", done, len(rows))
-            done += len(batch)
+            done += len(batch) * self._images.collectives.size  # the other workers are about as far
             with draws_for(batch, seed):
                 return measure(batch)
 

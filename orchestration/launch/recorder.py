@@ -60,8 +60,14 @@ class Recorder(Listener):
         return Next.CHECKPOINT if now - self._last_checkpoint >= self.config.train.checkpoint_seconds else Next.CONTINUE
 
     def in_a_pass(self, what: str, done: float, total: float | None) -> None:
-        if self._beat_is_due():
+        if not self._beat_is_due():
+            return
+        progress = self.learner.progress
+        if len(self._tasks) == 1 and not self.job.label:  # whose passes take longer than its steps
             self._write_live(self._live | {"pass": [what, done, total]})
+        elif total and progress.steps[progress.task :] == [0]:  # a task with no step is as far as its first pass
+            self._live["tasks_done"] = max(self._live.get("tasks_done", 0), progress.task + done / total)
+            self._write_live(self._live)
 
     def checkpoint(self, snapshot: Snapshot) -> None:
         self.checkpoints.save(snapshot)

@@ -55,7 +55,7 @@ def _learn_tasks(
     )
     learner = learner_for(config, runs_at_once=sharing)
     recorder = Recorder(job, config, learner)
-    if len(scenario.tasks) == 1 and not job.label and collectives.rank == 0:  # whose passes take longer than its steps
+    if collectives.rank == 0:
         learner.report = recorder.in_a_pass
     if snapshot := collectives.compute_once(recorder.starting_point):
         learner.restore(snapshot)
