@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Self, TextIO
@@ -49,7 +49,8 @@ class Terminal:
 
     def __exit__(self, *_: object) -> None:
         if self._copy:
-            self._copy.close()
+            with suppress(BrokenPipeError):  # its reader, such as `head`, has left, and rich has ended the command
+                self._copy.close()
 
     def say(self, text: str = "") -> None:
         if not self._quiet:

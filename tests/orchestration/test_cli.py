@@ -1,10 +1,12 @@
+import os
+import subprocess
 import sys
 
 import pytest
 
 import orchestration
 from orchestration.cli import main
-from tests.commands import finish, start, tiny_words
+from tests.commands import PERENNIAL, finish, python_path, start, tiny_words
 
 
 @pytest.fixture
@@ -18,6 +20,14 @@ def perennial(capsys, monkeypatch):
         return exit.value.code, *capsys.readouterr()
 
     return call
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    (reader, writer), environment = os.pipe(), os.environ | python_path()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        ended = subprocess.run([*PERENNIAL, "recipes"], env=environment, stdout=pipe, stderr=subprocess.PIPE)
+    assert (ended.returncode, ended.stderr) == (1, b"")
 
 
 def test_help_imports_nothing_heavy():
