@@ -30,13 +30,19 @@ def load_backbone(settings: BackboneSettings) -> Backbone:
     return backbone
 
 
-def check_backbone(settings: BackboneSettings) -> None:
-    """Refuse a backbone as `load_backbone` would, but download no weights. Local weights are loaded."""
+def check_backbone(settings: BackboneSettings) -> BackboneSettings:
+    """Refuse a backbone as `load_backbone` would, but download no weights. Local weights are loaded.
+
+    Returns settings that build the same architecture without a download.
+    """
     name, weights = _name_and_weights(settings)
     repository = _architecture(name, weights).repository
     is_remote = weights == "pretrained" and repository and not Path(repository).is_dir()
-    if not is_remote and weights != "random":
+    if is_remote:
+        return settings.model_copy(update={"weights": "random"})
+    if weights != "random":
         load_backbone(settings)
+    return settings
 
 
 def backbone_fingerprint(settings: BackboneSettings) -> str:

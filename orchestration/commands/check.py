@@ -32,19 +32,21 @@ _MOST_NAMED = 20
 
 
 def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario:
-    """Print what was read and passed over, the classes and the tasks. Raises `InputError` if the data is unusable."""
+    """Print what was read and passed over, the classes and the tasks. Raises `InputError` if they cannot train."""
     layers = [*recipe_layers(recipe), override_layer(overrides)]
     config = resolve(layers)
     require_paths(config)
     from cl_core.models.loading import check_backbone  # only now, since it imports PyTorch
     from cl_core.training.growth import require_able
+    from cl_core.training.rehearsal import rehearse
 
     with Terminal() as terminal:
         _show_settings(terminal, config, with_chosen_protocol(layers))
         try:
-            check_backbone(config.backbone)
+            backbone = check_backbone(config.backbone)
         except HubUnreachable as error:  # the data can be checked offline
             terminal.warn(str(error))
+            backbone = None
         with ProgressBar() as report:
             table = open_source(config.data, report)
         _show_source(terminal, config.data.origin, table)
@@ -61,9 +63,10 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
         if table.unreadable:
             terminal.warn(f"skipped {counted(len(table.unreadable), 'unreadable image')}:")
             terminal.say(printable(describe_unreadable(table).partition("\n")[2]))
-        require_able(config.method.name, scenario)
-        if lone := [task for task in scenario.tasks if len(task.classes) == 1 and task.present is None]:
-            terminal.warn(f"task {lone[0].index + 1} has a single class, which a method that trains refuses.")
+        if backbone:
+            rehearse(config.model_copy(update={"backbone": backbone}), scenario)
+        else:
+            require_able(config.method.name, scenario)
     return scenario
 
 

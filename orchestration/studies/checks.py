@@ -6,14 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
-import torch
-
-from cl_core.data.scenario import Scenario
 from cl_core.errors import InputError
 from cl_core.models.loading import backbone_change, backbone_fingerprint, backbone_origin
-from cl_core.training.growth import require_able
-from cl_core.training.memory import memory_explained
-from cl_core.training.model import ContinualModel
+from cl_core.training.rehearsal import rehearse
 from orchestration.config.schema import Config
 from orchestration.console.formats import show_value
 from orchestration.model.integrity import find_model
@@ -73,7 +68,8 @@ def check_trials(
         if run.folder in unfinished and shape not in tried:
             tried.add(shape)
             _require_same_backbone(getattr(config.method, "adapted_from", ""), backbone)
-            _try_model(config, scenario)
+            _require_compiler(config)
+            rehearse(config, scenario)
         if record is None:
             record = RunRecord.new(**origin, started_among=new_runs, fingerprints=now)
         _require_same_inputs(run, record, now)
@@ -120,17 +116,11 @@ def _has_other_own_code(method: str, before: Fingerprints, now: Fingerprints) ->
     return before.method_code not in (None, now.method_code) and not extends_a_shipped_method(method)
 
 
-def _try_model(config: Config, scenario: Scenario) -> None:
-    """Build the model as it will be at the last task. This also downloads the backbone, once."""
+def _require_compiler(config: Config) -> None:
     if config.train.compile and not any(map(shutil.which, [os.environ.get("CXX", "g++"), "clang++"])):
         raise InputError(
             "train.compile needs a C++ compiler, and there is no g++ or clang++. Install one, or remove it."
         )
-    require_able(config.method.name, scenario)
-    with memory_explained(config):
-        model = ContinualModel(config, len(scenario.tasks), torch.device("cpu"))
-        for task in scenario.tasks:
-            model.grow(task)
 
 
 def _require_same_settings(run: Trial, stored: Config) -> None:

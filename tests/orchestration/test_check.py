@@ -177,9 +177,29 @@ def test_a_worker_refuses_data_that_changed_after_the_run_was_admitted(runs, mon
     assert len(orchestration.resume("mine")["accuracy_matrix"]) == 2
 
 
-def test_one_class_a_task_is_refused_with_the_reason(runs):
-    with pytest.raises(InputError, match="single class"):
-        run({"data.tasks": 4})
+@pytest.mark.parametrize(
+    ("method", "changes", "reason"),
+    [
+        ("cpg", {"data.tasks": 4}, "Task 1 has a single class"),
+        ("er", {"method.memory": 3}, "task 2 brings the classes to 4"),
+        ("evoprompt", {"method.cci_slice": 7}, "does not divide"),
+        ("clip-cpg", {}, "needs CLIP's text tower"),
+        ("ease", {"classifier": "gaussian"}, "features get wider"),
+    ],
+)
+def test_check_refuses_what_a_run_refuses(runs, method, changes, reason):
+    with pytest.raises(InputError, match=reason) as by_run:
+        orchestration.run(f"{method}/custom", SMALL | changes, no_ray=True)
+    with pytest.raises(InputError) as by_check:
+        orchestration.check(f"{method}/custom", SMALL | changes)
+    assert str(by_check.value) == str(by_run.value)
+
+
+def test_check_tries_the_method_on_a_backbone_whose_weights_are_not_downloaded():
+    absent = SOURCE | {"backbone.name": "vit_tiny_patch16_224.augreg_in21k"}
+    assert len(orchestration.check("nearest-mean/custom", absent | {"data.tasks": 4}).tasks) == 4
+    with pytest.raises(InputError, match="the backbone's 192 features"):
+        orchestration.check("evoprompt/custom", absent | {"method.cci_slice": 7})
 
 
 def test_slow_work_is_shown_on_standard_error_and_quick_work_is_not(capsys, monkeypatch):
