@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cl_core.data.indexing.labels import stray_name
 from cl_core.data.settings import DataSettings
 from cl_core.data.table import SPARE, TEST, Column, ImageTable
 from cl_core.data.text import composed, counted, some
@@ -34,7 +35,14 @@ def parts_of(table: ImageTable, settings: DataSettings) -> Column | None:
         return None
     # A lone test image in another task of a manifest is a slip, which `class_arrivals` refuses.
     pairs = _pairs(table, column, without=(SPARE, TEST) if table.tasks else (SPARE,))
-    return column if len(pairs) > len({label for label, _ in pairs}) else None
+    if len(pairs) == len({label for label, _ in pairs}):
+        return None
+    if table.tasks and (stray := stray_name(column.names)):  # one wrong cell would become a task
+        raise InputError(
+            f"{settings.origin} puts a class in several tasks, and the task {stray!r} is unlike the others. "
+            "Correct its rows, or number all tasks."
+        )
+    return column
 
 
 def _classes_by_part(table: ImageTable, column: Column, order: list[int]) -> list[list[int]]:

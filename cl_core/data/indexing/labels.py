@@ -36,6 +36,14 @@ def require_single_labels(labels: Sequence[str | None], paths: Sequence[str], pl
             raise InputError(f"{place(row)} has {problem}. {remedy}. If that is the name of one class, rename it.")
 
 
+def stray_name(names: Sequence[str]) -> str | None:
+    """A name that marks a missing value, or a word among numbers."""
+    words = [name for name in names if not _NUMBER.fullmatch(name)]
+    if words and len(words) < len(names):
+        return words[0]
+    return next((name for name in names if name.lower() in _MISSING and not _is_meant(name, Counter(names))), None)
+
+
 def _is_meant(word: str, counts: Counter[str]) -> bool:
     """Whether a word for a missing value is like the other classes: `None` beside `Mild`, or `NA` beside `EU`."""
     others = [label for label in counts if label.lower() not in _MISSING]
