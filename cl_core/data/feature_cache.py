@@ -15,7 +15,8 @@ _CREATE = "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, checksum BLOB, 
 _USED = (
     "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
 )
-_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
+"""Errors of the moment. Damage has many forms, so any other is taken for it."""
 
 
 def size_limit() -> int:
@@ -65,8 +66,8 @@ def _failing_quietly() -> Iterator[None]:
     with suppress(OSError):
         try:
             yield
-        except sqlite3.Error as error:
-            if error.sqlite_errorcode & 0xFF in _DAMAGED:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            if not getattr(error, "sqlite_errorname", "").startswith(_PASSING):
                 (cache_folder() / _FILE).unlink()
 
 

@@ -249,9 +249,13 @@ class Backbone(nn.Module):
         """
         if index not in self._summaries:
             return self._run_block(index, tokens, prompt, keep, adapters)
-        tokens = self._run_block(index, tokens, prompt, ALL_TOKENS, adapters)
-        self._recorded[index] = self._summaries[index](self, tokens[:, : self.own_tokens])
-        return tokens[:, keep]
+        whole = self._run_block(index, tokens, prompt, ALL_TOKENS, adapters)
+        self._recorded[index] = self._summaries[index](self, whole[:, : self.own_tokens])
+        may_be_cached = self._frozen_passes and not torch.is_grad_enabled() and cpu_kernels.serves(tokens)
+        if may_be_cached and keep != ALL_TOKENS and self._takes_fast_path(index, adapters):
+            # Runs without a readout share this entry, and a lone class token is rounded differently.
+            return self._run_block(index, tokens, prompt, keep, adapters)
+        return whole[:, keep]
 
     def _run_block(
         self, index: int, tokens: Tensor, prompt: Tensor | Prefix | None, keep: slice, adapters: BlockAdapters | None

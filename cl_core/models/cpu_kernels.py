@@ -70,7 +70,8 @@ class _OneDNNLinears(TorchFunctionMode):
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else inputs.dtype
         trains = torch.is_grad_enabled() and any(part is not None and part.requires_grad for part in (weight, bias))
         is_quick = dtype == torch.float32 or (dtype == torch.bfloat16 and has_bf16())
-        if trains or not is_quick or weight.ndim != 2 or min(weight.shape) < NARROWEST or not inputs.numel():
+        is_wide = weight.ndim == 2 and max(weight.shape) >= NARROWEST and weight.numel() and inputs.numel()
+        if trains or not (is_quick and is_wide):
             return F.linear(inputs, weight, bias)
         if (key := (weight.data_ptr(), weight.shape, weight.stride(), dtype)) not in self._packed:
             packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach().to(dtype), None)

@@ -17,7 +17,7 @@ from cl_core.models.pretrained import checksum
 if TYPE_CHECKING:
     from cl_core.models.backbone import Adapters, Backbone
 
-_ARITHMETIC = (1, version("torch"), version("timm"), torch.backends.cpu.get_cpu_capability(), cpu_kernels.has_bf16())
+_ARITHMETIC = (2, version("torch"), version("timm"), torch.backends.cpu.get_cpu_capability(), cpu_kernels.has_bf16())
 """Raise the number with any change to what a block or a summary computes."""
 
 

@@ -60,14 +60,14 @@ def test_a_second_run_makes_no_pass_and_ends_as_one_without_the_cache(wide_run, 
     settings = {"train.precision": precision, "seed": 2, "data.classes": 10, "data.tasks": 2}
     wide_run("frozen", **settings | {"seed": 1})
     passes.clear()
-    state, correct = wide_run("frozen", **settings)
-    wide_run("nearest-mean", **settings)
+    served = {recipe: wide_run(recipe, **settings) for recipe in ("frozen", "nearest-mean")}
     assert not passes
     monkeypatch.setenv("PERENNIAL_FEATURE_CACHE_GB", "0")
-    plain_state, plain_correct = wide_run("frozen", **settings)
+    for recipe, (state, correct) in served.items():
+        plain_state, plain_correct = wide_run(recipe, **settings)
+        assert_identical(state, plain_state)
+        assert correct == plain_correct
     assert passes
-    assert_identical(state, plain_state)
-    assert correct == plain_correct
 
 
 def test_a_prompt_methods_test_queries_come_from_another_methods_pass(wide_run, passes):
@@ -120,6 +120,16 @@ def test_each_adapter_and_place_gets_its_own_features():
         assert torch.equal(cached(backbone, images, adapters=adapters), backbone(images, adapters=adapters).detach())
 
 
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_an_adapted_images_features_do_not_depend_on_its_batch(count):
+    backbone, images = wide_backbone(), torch.randn(24, 3, 48, 48)
+    adapter = Bottleneck(192, 64).requires_grad_(False).eval()
+    adapter[-1].weight.normal_()
+    adapters = [BlockAdapters(mlp=adapter)] * backbone.depth
+    few = cached(backbone, images[:count], adapters=adapters)
+    assert torch.equal(few, backbone(images, adapters=adapters)[:count].detach())
+
+
 def test_a_summary_without_a_name_is_not_cached():
     backbone, images, found = wide_backbone(), torch.randn(2, 3, 48, 48), []
     for token in range(4):
@@ -151,6 +161,20 @@ def test_damage_is_a_miss_and_heals(damage):
     assert read_features([b"key"]) == {}
     write_features({b"key": b"a value"})
     assert read_features([b"key"]) == {b"key": b"a value"}
+
+
+def test_no_flipped_bit_in_the_files_structure_stops_a_run_or_the_cache():
+    entry = {b"key": bytes(range(200, 250))}
+    write_features(entry)
+    whole = (file := cache_folder() / "features.sqlite").read_bytes()
+    schema, row = whole.index(b"CREATE TABLE"), whole.index(entry[b"key"])
+    for place in [*range(100), *range(schema - 30, schema + 80), *range(row - 45, row)]:
+        for bit in (1, 128):
+            file.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+            assert read_features([b"key"]) in ({}, entry)
+            for _ in range(2):  # the first may only find the damage
+                write_features(entry | {b"new": b"value"})
+            assert read_features([b"key", b"new"]) == entry | {b"new": b"value"}, (place, bit)
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
