@@ -45,7 +45,7 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
         try:
             backbone = check_backbone(config.backbone)
         except HubUnreachable as error:  # the data can be checked offline
-            terminal.warn(str(error))
+            terminal.warn(f"{error} Without the backbone, it stays unchecked whether the method can train.")
             backbone = None
         with ProgressBar() as report:
             table = open_source(config.data, report)

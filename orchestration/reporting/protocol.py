@@ -1,7 +1,8 @@
 """Says in words under which protocol a comparison ran, for a caption."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
+from typing import Any
 
 from cl_core.data.settings import DataSettings
 from orchestration.config.layers import PROTOCOL_KEYS, Layer
@@ -29,27 +30,51 @@ _NORMALISATIONS = {
 }
 
 
-def describe_protocol(entries: Sequence[Entry], tasks: int) -> str:
-    configs = [_protocol_of(entry) for entry in entries]
-    by_backbone: dict[str, list[str]] = {}
-    for entry, config in sorted(zip(entries, configs, strict=True), key=lambda pair: pair[0].needs_own_backbone):
-        by_backbone.setdefault(_backbone(config), []).append(entry.shown())
-    usual, *others = by_backbone
-    exceptions = "".join(f"; for {', '.join(by_backbone[other])}, {other}" for other in others)
-    sentences = [_data(configs[0].data, tasks), f"Backbone: {usual}{exceptions}."]
+def describe_protocol(entries: Sequence[Entry], results: Mapping[str, list[dict[str, Any]]]) -> str:
+    """`results` has those of each entry's finished runs, by its label."""
+    entries = sorted(entries, key=lambda entry: entry.needs_own_backbone)
+    named = [(entry.shown(), _protocol_of(entry), results[entry.label]) for entry in entries]
+    configs = [config for _, config, _ in named]
+    tasks = max((len(run["tasks"]) for runs in results.values() for run in runs), default=0)
+    precisions = [(name, run["precision"]) for name, _, runs in named for run in runs if run["precision"]]
+    sentences = [
+        _data(configs[0].data, tasks),
+        _with_exceptions("Backbone", [(name, _backbone(config)) for name, config, _ in named]),
+        _with_exceptions("Classifier", [(name, _classifier(config)) for name, config, _ in named]),
+        _with_exceptions("Precision", precisions),
+    ]
+    untrained = [name for name, _, runs in named if runs and not any(any(run["steps"]) for run in runs)]
+    trained = [config for name, config, _ in named if name not in untrained]
     own = []
-    for what, describe in (("test pixels", _pixels), ("augmentation", _augmentation), ("training length", _length)):
-        if len(found := set(map(describe, configs))) == 1:
+    for what, found in (
+        ("test pixels", set(map(_pixels, configs))),
+        ("augmentation", set(map(_augmentation, trained))),
+        ("training length", set(map(_length, trained))),
+    ):
+        if len(found) == 1:
             sentences.append(f"{what.capitalize()}: {found.pop()}.")
-        else:
+        elif found:
             own.append(what)
-    return " ".join(sentences + ([f"Each method's own: {', '.join(own)}."] if own else []))
+    sentences += [f"Each method's own: {', '.join(own)}."] if own else []
+    sentences += [f"No gradient steps: {', '.join(untrained)}."] if untrained else []
+    return " ".join(filter(None, sentences))
+
+
+def _with_exceptions(what: str, described: list[tuple[str, str]]) -> str:
+    """From (method, description) pairs: the commonest description, and the methods that have another."""
+    methods: dict[str, list[str]] = {}
+    for name, description in dict.fromkeys(described):
+        methods.setdefault(description, []).append(name)
+    if not methods:
+        return ""
+    usual, *others = sorted(methods, key=lambda description: -len(methods[description]))
+    return f"{what}: {usual}" + "".join(f"; for {', '.join(methods[other])}, {other}" for other in others) + "."
 
 
 def _protocol_of(entry: Entry) -> Config:
     """Resolved without the method, whose code may be elsewhere."""
-    settings = entry.settings | (entry.chosen or {})
-    return resolve([Layer({key: value for key, value in settings.items() if key.startswith(PROTOCOL_KEYS)})])
+    settings, keys = entry.settings | (entry.chosen or {}), (*PROTOCOL_KEYS, "classifier", "readout.")
+    return resolve([Layer({key: value for key, value in settings.items() if key.startswith(keys)})])
 
 
 def _data(data: DataSettings, tasks: int) -> str:
@@ -94,7 +119,18 @@ def _class_order(data: DataSettings) -> str:
 def _backbone(config: Config) -> str:
     backbone = config.backbone
     weights = "" if backbone.weights == "pretrained" else f" with {_without_folder(backbone.weights)} weights"
-    return f"{_without_folder(backbone.name)}{weights} at {backbone.image_size} pixels"
+    pooling = ", read at its class token" if backbone.pooling == "class-token" else ""
+    return f"{_without_folder(backbone.name)}{weights} at {backbone.image_size} pixels{pooling}"
+
+
+def _classifier(config: Config) -> str:
+    if config.classifier == "own":
+        return "the method's own"
+    readout = config.readout
+    kind = "a Gaussian classifier" if config.classifier == "gaussian" else "ridge regression"
+    read = f"features of up to {count(readout.blocks, 'block')}" if readout.blocks else "the final features"
+    copies = f" with {count(readout.copies, 'jittered view')} of each image" if readout.copies else ""
+    return f"{kind} on {read}{copies}"
 
 
 def _pixels(config: Config) -> str:

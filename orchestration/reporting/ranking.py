@@ -30,14 +30,14 @@ class Ranking:
         self.record = record
         self._folders: dict[str, list[Folder]] = {entry.label: [] for entry in record.entries}
         self._runs: dict[str, dict[int, Figures]] = {entry.label: {} for entry in record.entries}
-        self._tasks = 0
+        self._results: dict[str, list[Figures]] = {entry.label: [] for entry in record.entries}
         for trial in record.trials:
             if not trial.values["search"]:
                 recipe, seed, folder = trial.values["recipe"], trial.values["seed"], trial_folder(root, trial.name)
                 self._folders[recipe].append(folder)
                 with suppress(InputError):  # the report's notes name a damaged run
                     if results := read_results(folder):
-                        self._tasks = len(results["tasks"])
+                        self._results[recipe].append(results)
                         self._runs[recipe][seed] = {"recipe": recipe, "seed": seed, **_figures(results, folder)}
         seeds = [set(runs) for runs in self._runs.values() if runs]
         self._common = sorted(set.intersection(*seeds)) if seeds else []
@@ -106,7 +106,7 @@ class Ranking:
             best = set() if self._is_uneven and key in (*SCORES, *FURTHER_FIGURES) else _best(own, column)
             heading = latex.text(column.in_paper.format(names[self.record.baseline]))
             by_column.append([heading, *(latex.figure(cell, bold=cell in best) for cell in own)])
-        caption = f"{describe_protocol(self.record.entries, self._tasks)} {self._reading(keys)}"
+        caption = f"{describe_protocol(self.record.entries, self._results)} {self._reading(keys)}"
         return latex.floating_table(list(zip(*by_column, strict=True)), caption, "tab:comparison")
 
     def _reading(self, keys: list[str]) -> str:

@@ -37,11 +37,13 @@ def require_single_labels(labels: Sequence[str | None], paths: Sequence[str], pl
 
 
 def stray_name(names: Sequence[str]) -> str | None:
-    """A name that marks a missing value, or a word among numbers."""
-    words = [name for name in names if not _NUMBER.fullmatch(name)]
-    if words and len(words) < len(names):
-        return words[0]
-    return next((name for name in names if name.lower() in _MISSING and not _is_meant(name, Counter(names))), None)
+    """A task's name that marks a missing value, a word among numbers, or a number among words."""
+    numbers = [name for name in names if _NUMBER.fullmatch(name)]
+    rarer = min([name for name in names if name not in numbers], numbers, key=len)
+    marks = (name for name in names if name.lower() in _MISSING)
+    return next(
+        (name for name in marks if name == "-1" or not _is_meant(name, Counter(names))), next(iter(rarer), None)
+    )
 
 
 def _is_meant(word: str, counts: Counter[str]) -> bool:

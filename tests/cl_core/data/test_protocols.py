@@ -168,15 +168,17 @@ def test_a_manifest_that_leaves_a_task_or_class_empty_is_refused(tmp_path, row, 
 
 @pytest.mark.parametrize("cell", ["NA", "NaN", "n/a", "inf", "-1", "l"])
 def test_a_wrong_cell_does_not_become_a_task(tmp_path, cell):
+    rows = [row.replace(" 2", " 0") for row in RECURRING]
     with pytest.raises(InputError, match=f"the task '{cell}' is unlike the others"):
-        scenario_of(manifest(tmp_path, [*RECURRING, f"fox train {cell}"]), tasks="auto")
+        scenario_of(manifest(tmp_path, [*rows, f"fox train {cell}"]), tasks="auto")
 
 
 def test_tasks_in_which_classes_recur_may_be_words_but_not_missing(tmp_path):
     rows = [row.replace(" 1", " april").replace(" 2", " may") for row in RECURRING]
     assert [task.name for task in scenario_of(manifest(tmp_path, rows), tasks="auto").tasks] == ["april", "may"]
-    with pytest.raises(InputError, match="the task 'NA' is unlike the others"):
-        scenario_of(manifest(tmp_path, [*rows, "fox train NA"]), tasks="auto")
+    for cell in ("NA", "3"):
+        with pytest.raises(InputError, match=f"the task '{cell}' is unlike the others"):
+            scenario_of(manifest(tmp_path, [*rows, f"fox train {cell}"]), tasks="auto")
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from orchestration.studies.compare.entries import plan_entries
 AWKWARD = r"[a]_b & 50% #1 {x} \input $y$ ~^<>|" + '"`--é中'
 SCORES = {"coda-prompt": [(86, 2), (88, 4)], "l2p": [(83, 3), (84, 3)], "clip-cpg": [(80, 7), (81, 8)]}
 """By seed, the final accuracy and the forgetting."""
+TRAINED, UNTRAINED = {"steps": [7, 0], "precision": "float32"}, {"steps": [0, 0], "precision": "bf16"}
 
 
 @pytest.fixture
@@ -29,6 +30,7 @@ def latex_of(monkeypatch):
                 name = f"run{len(trials)}"
                 trials.append(ListedTrial(name=name, values={"recipe": entry.label, "seed": seed, "search": False}))
                 results[name] = {"final_accuracy": accuracy, "forgetting": forgetting, "tasks": [[]] * 10}
+                results[name] |= UNTRAINED if entry.label in ("frozen", "simplecil") else TRAINED
         costs = {"trained_parameters": 1000, "state_bytes": 10**6, "seconds": [1], "workers": 1}
         for reader, result in {
             "read_results": lambda folder: results[folder.parts[-1]] | costs | {"average_incremental_accuracy": 90},
@@ -81,6 +83,23 @@ def test_the_caption_gives_what_all_share_and_names_what_differs(latex_of):
     ):
         assert fact in common
     assert "Each method's own" not in common
+
+
+def test_the_caption_names_a_classifier_or_precision_that_is_not_the_others(latex_of):
+    scores = dict.fromkeys(["frozen", "l2p", "ease"], SCORES["l2p"])
+    latex = latex_of(scores, ["footing=common"])
+    assert "Classifier: the method's own; for Frozen, a Gaussian classifier on features of up to 3 blocks" in latex
+    assert "Precision: float32; for Frozen, bf16." in latex
+    del scores["ease"], scores["frozen"]
+    assert "Classifier: ridge regression on the final features." in latex_of(scores, ["classifier=ridge"])
+
+
+def test_the_caption_describes_only_training_that_took_place(latex_of):
+    untrained = latex_of(dict.fromkeys(["frozen", "simplecil"], SCORES["l2p"]), ["footing=pilot"])
+    assert "No gradient steps: Frozen, SimpleCIL." in untrained
+    assert "ugmentation" not in untrained and "raining length" not in untrained
+    mixed = latex_of(dict.fromkeys(["simplecil", "cpg"], SCORES["l2p"]), ["footing=pilot"])
+    assert "Training length: 100 epochs a task in batches of 360. No gradient steps: SimpleCIL." in mixed
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
