@@ -30,19 +30,13 @@ def load_backbone(settings: BackboneSettings) -> Backbone:
     return backbone
 
 
-def check_backbone(settings: BackboneSettings) -> BackboneSettings:
-    """Refuse a backbone as `load_backbone` would, but download no weights. Local weights are loaded.
-
-    Returns settings that build the same architecture without a download.
-    """
+def check_backbone(settings: BackboneSettings) -> None:
+    """Refuse a backbone as `load_backbone` would, but download no weights. Local weights are loaded."""
     name, weights = _name_and_weights(settings)
     repository = _architecture(name, weights).repository
     is_remote = weights == "pretrained" and repository and not Path(repository).is_dir()
-    if is_remote:
-        return settings.model_copy(update={"weights": "random"})
-    if weights != "random":
+    if not is_remote and weights != "random":
         load_backbone(settings)
-    return settings
 
 
 def backbone_fingerprint(settings: BackboneSettings) -> str:

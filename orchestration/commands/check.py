@@ -43,7 +43,8 @@ def check(recipe: str | os.PathLike[str], overrides: Overrides = ()) -> Scenario
     with Terminal() as terminal:
         _show_settings(terminal, config, with_chosen_protocol(layers))
         try:
-            backbone = check_backbone(config.backbone)
+            check_backbone(config.backbone)
+            backbone = config.backbone.model_copy(update={"weights": "random"})  # a rehearsal needs only its shape
         except HubUnreachable as error:  # the data can be checked offline
             terminal.warn(f"{error} Without the backbone, it stays unchecked whether the method can train.")
             backbone = None

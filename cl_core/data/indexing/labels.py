@@ -38,12 +38,12 @@ def require_single_labels(labels: Sequence[str | None], paths: Sequence[str], pl
 
 def stray_name(names: Sequence[str]) -> str | None:
     """A task's name that marks a missing value, a word among numbers, or a number among words."""
+    for name in names:
+        if name == "-1" or (name.lower() in _MISSING and not _is_meant(name, Counter(names))):
+            return name
     numbers = [name for name in names if _NUMBER.fullmatch(name)]
-    rarer = min([name for name in names if name not in numbers], numbers, key=len)
-    marks = (name for name in names if name.lower() in _MISSING)
-    return next(
-        (name for name in marks if name == "-1" or not _is_meant(name, Counter(names))), next(iter(rarer), None)
-    )
+    words = [name for name in names if not _NUMBER.fullmatch(name)]
+    return min(words, numbers, key=len)[0] if words and numbers else None
 
 
 def _is_meant(word: str, counts: Counter[str]) -> bool:
