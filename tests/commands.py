@@ -44,6 +44,9 @@ def finish(process, status=0):
     """The output of a command, which must end with this status."""
     try:
         output, _ = process.communicate(timeout=900)
+    except subprocess.TimeoutExpired as hung:
+        processes = subprocess.getoutput("ps -eo pid,ppid,stat,etime,time,wchan:20,comm")
+        raise AssertionError(f"It has not ended.\n{(hung.output or b'').decode()}\n{processes}") from None
     finally:
         process.kill()
     assert process.returncode == status, output

@@ -17,6 +17,7 @@ from orchestration.launch.ray_workarounds import (
     quiet_environment,
     ray_up_config,
     short_temp_folder,
+    shut_down_with_all_workers,
     was_scaled_down,
 )
 
@@ -49,7 +50,7 @@ def local_ray(machine: Node) -> Iterator[None]:
             after_shutdown.enter_context(agent_reaper())
             yield
         finally:
-            ray.shutdown()
+            shut_down_with_all_workers()
 
 
 @contextmanager

@@ -21,6 +21,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
+
 from cl_core.data.cache import cache_folder
 from cl_core.errors import InputError
 
@@ -100,13 +102,7 @@ def agent_reaper() -> Iterator[None]:
 
     The kernel ends Ray's other processes with this one. The agents then try to report that to them, for minutes.
     """
-    import psutil
-
-    agents = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            agents += [str(agent.pid) for agent in child.children()] if child.name() == "raylet" else []
-    command = [sys.executable, "-P", "-c", _KILL_WHEN_INPUT_ENDS, *agents]
+    command = [sys.executable, "-P", "-c", _KILL_WHEN_INPUT_ENDS, *(str(agent.pid) for agent in _under_raylet())]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
         yield
 
@@ -122,6 +118,25 @@ for process in processes:
     with contextlib.suppress(psutil.Error):
         process.kill()  # psutil refuses if the id has passed to another process
 """
+
+
+def shut_down_with_all_workers() -> None:
+    """End the Ray that this process has started. Ray itself leaves a worker that is stuck in its own exit, for ever."""
+    import ray
+
+    workers = _under_raylet()  # once the raylet is gone, nothing shows whose they are
+    ray.shutdown()
+    for worker in workers:
+        with suppress(psutil.Error):
+            worker.kill()
+
+
+def _under_raylet() -> list[psutil.Process]:
+    found: list[psutil.Process] = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            found += child.children(recursive=True) if child.name() == "raylet" else []
+    return found
 
 
 @contextmanager
@@ -342,8 +357,6 @@ def noted_head_state(cluster_name: str, head: str) -> str | None:
 
 def prepare_node_environment(address: str, *, heads_listed_hosts: bool) -> None:
     """Set the variables for `ray start` on the node with this address. Its workers and jobs inherit them."""
-    import psutil
-
     if heads_listed_hosts:  # the newer autoscaler never sets up the local provider's workers
         os.environ["RAY_enable_autoscaler_v2"] = "0"  # noqa: SIM112
     for exported_by_ray_up in ("OMP_NUM_THREADS", "PYTHONWARNINGS"):
